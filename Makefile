@@ -1,0 +1,47 @@
+PYTHON ?= python3
+N ?= 1
+BIN := .venv/bin
+INSTALLED := .venv/installed
+TOOLS := .venv/tools-installed
+
+.PHONY: install tools run order test faults slow lint bench
+
+install: $(INSTALLED)
+
+tools: $(TOOLS)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one with PYTHON=python3.12.")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[demo]'
+	@touch $@
+
+$(TOOLS): $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+run: install
+	@exec $(BIN)/listener demo
+
+order: install
+	@$(BIN)/listener order $(N)
+
+test: tools
+	$(BIN)/pytest $(ARGS)
+
+# Real processes under faults, and real clusters.
+faults: tools
+	$(BIN)/pytest tests/faults $(ARGS)
+
+# Needs chromium and promtool on PATH.
+slow: tools
+	$(BIN)/pytest tests/slow $(ARGS)
+
+lint: tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: tools
+	$(BIN)/python -m benchmarks $(ARGS)
