@@ -1,0 +1,3 @@
+from email_mock.cli import main
+
+main(prog_name="email-mock")
