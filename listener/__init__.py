@@ -1,0 +1,1 @@
+"""Turns a MongoDB change into a reliable HTTP call."""

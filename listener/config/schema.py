@@ -1,0 +1,250 @@
+"""Every setting, with its default and its rules."""
+
+import base64
+import itertools
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
+from yarl import URL
+
+from listener.config.query import as_query
+from listener.errors import Problem
+from listener.masking import Mask
+
+WINDOW = 1000  # the most orders that are sent but not yet recorded, and so the most a crash repeats
+LEASES = "listener_leases"
+CONFIRMATION = {
+    "retry_collection": "retry",
+    "when": {"paymentStatus": "paid"},
+    "done": "confirmationEmailSent",
+    "url": "http://127.0.0.1:9080/sendConfirmation",
+}
+
+
+def _matching(pattern: str, rule: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(rule)
+        return text
+
+    return AfterValidator(check)
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+_YEARS_100 = 3_155_760_000
+Seconds = Annotated[float, Field(ge=0, le=_YEARS_100), BeforeValidator(_not_boolean)]
+Period = Annotated[Seconds, Field(gt=0)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
+Name = Annotated[str, _matching(r"[\w-]{1,64}", "must be letters, digits, _ and -")]
+Collection = Annotated[
+    str,
+    _matching(
+        r"(?!system\.)(?!.*\.\.)[^$\0\s.]([^$\0]*[^$\0\s.])?",
+        "must be a collection name, with no $ in it and no space or dot at either end",
+    ),
+]
+HeaderName = Annotated[
+    str,
+    _matching(
+        r"(?i)(?!(content-length|transfer-encoding|idempotency-key)$)[a-z0-9!#$%&'*+.^_`|~-]+",
+        "must be a header's name, and not one that the listener sets for each request",
+    ),
+]
+
+
+@dataclass(frozen=True)
+class TemplateFile:
+    """Stands in `body` where the file has `{ template_file = "..." }`."""
+
+    name: str
+    text: str
+
+
+class Section(BaseSettings):
+    model_config = SettingsConfigDict(extra="forbid", allow_inf_nan=False, case_sensitive=True)
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        *others: PydanticBaseSettingsSource,
+        **named: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        # `sources.load` merges first, as a trigger's variables depend on the names in the file.
+        return (init_settings,)
+
+
+class RetryPolicy(Section):
+    interval: Period = 1
+    min_age: Seconds = 15
+    max_age: Period = 900
+    give_up_after: Seconds = 259_200
+
+
+class Trigger(Section):
+    collection: Collection = "inbound"
+    retry_collection: Collection
+    when: Annotated[dict[str, Any], AfterValidator(as_query)]
+    done: Annotated[
+        str,
+        _matching(
+            r"(?!_id(\.|$))[^$.\0\s][^.\0]*(\.[^$.\0][^.\0]*)*(?<!\s)",
+            "must be a field's name or dotted path, and not _id",
+        ),
+    ]
+    url: str
+    start: Literal["from_now", "everything"] = "from_now"
+    concurrency: Annotated[Count, Field(le=WINDOW)] = 64
+    timeout: Period = 10
+    keep_receipts: Period = 7_776_000
+    retry: RetryPolicy = Field(default_factory=RetryPolicy)
+    rate_limit: Count | None = None
+    permanent_statuses: list[
+        Annotated[
+            str,
+            BeforeValidator(str),
+            _matching(r"[345]\d\d( .+)?", 'must be a status from 300 to 599, or like "409 text"'),
+        ]
+    ] = Field(default_factory=list)
+    secret: Annotated[list[str], NoDecode] = Field(default_factory=list)
+    headers: dict[
+        HeaderName, Annotated[str, _matching(r"[^\0-\x08\n-\x1f\x7f]*", "must be one line of text")]
+    ] = Field(default_factory=dict)
+    body: dict[str, Any] | list[Any] | None = None
+    encoding: Literal["json", "form"] = "json"
+
+    _name: str = ""
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def receipts(self) -> str:
+        return f"listener_receipts_{self.name}"
+
+    @property
+    def signing_keys(self) -> list[bytes]:
+        return [_signing_key(secret) for secret in self.secret]
+
+    @field_validator("url")
+    @classmethod
+    def _is_http(cls, text: str) -> str:
+        try:
+            url = URL(text)
+        except ValueError:
+            url = URL()
+        if url.scheme not in ("http", "https") or not url.host or re.search(r"\s", text):
+            raise ValueError("must be an address like https://host/path, with no spaces")
+        return text
+
+    @field_validator("secret", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: object) -> object:
+        return (value.split() or [value]) if isinstance(value, str) else value
+
+    @field_validator("secret")
+    @classmethod
+    def _are_keys(cls, secrets: list[str]) -> list[str]:
+        if any(len(_signing_key(secret)) < 24 for secret in secrets):
+            raise ValueError(
+                "must be whsec_ and the base64 of 24 bytes or more. "
+                "`openssl rand -base64 32` makes such a value"
+            )
+        return secrets
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if "authorization" in map(str.lower, self.headers) and "@" in URL(self.url).raw_authority:
+            raise ValueError("has a login in url and an Authorization header. Remove one")
+        if self.encoding == "form" and not isinstance(self.body, dict):
+            raise ValueError('has encoding "form", which needs a table as body. Add one')
+        return self
+
+
+class Settings(Section):
+    mongodb_uri: Annotated[
+        str, _matching(r"mongodb(\+srv)?://.+", "must begin with mongodb:// or mongodb+srv://")
+    ] = "mongodb://127.0.0.1:27017/?directConnection=true"
+    database: Annotated[
+        str, _matching(r'[^/\\. "$\0]{1,63}', 'must be a name without / \\ . " $ or spaces')
+    ] = "orders"
+    deployment: str = ""
+    admin: str = "127.0.0.1:9081"
+    admin_token: (
+        Annotated[str, _matching(r"[!-~]+", "must be ASCII text with no spaces")] | None
+    ) = None
+    lease: Period | None = None
+    triggers: Annotated[dict[Name, Trigger], Field(min_length=1)]
+
+    _mask: Mask = Mask([])
+
+    @property
+    def mask(self) -> Mask:
+        """Takes every secret in these settings out of a text."""
+        return self._mask
+
+    @property
+    def lease_seconds(self) -> float:
+        return self.lease or self.longest_timeout + 5
+
+    @property
+    def longest_timeout(self) -> float:
+        return max(trigger.timeout for trigger in self.triggers.values())
+
+    def chosen(self, name: str | None) -> list[Trigger]:
+        """The named trigger, or all of them."""
+        if name is not None and name not in self.triggers:
+            raise Problem(f"There is no trigger {name!r}. Choose from: {', '.join(self.triggers)}.")
+        return [trigger for trigger in self.triggers.values() if name in (None, trigger.name)]
+
+    @field_validator("admin")
+    @classmethod
+    def _is_address(cls, text: str) -> str:
+        found = re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):(\d+)", text)
+        if not found or int(found[1]) > 65535:
+            raise ValueError("must be host:port, like 127.0.0.1:9081")
+        return text
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name, trigger in self.triggers.items():
+            trigger._name = name
+        if self.lease_seconds < self.longest_timeout + 2:
+            raise ValueError(
+                f"lease is {self.lease:g} but must be at least timeout "
+                f"({self.longest_timeout:g}) + 2. Raise lease or lower timeout"
+            )
+        triggers = self.triggers.values()
+        for a, b in itertools.permutations(triggers, 2):
+            both = f"triggers {a.name} and {b.name}"
+            if a.collection == b.collection and f"{a.done}.".startswith(f"{b.done}."):
+                raise ValueError(f"{both} share the done field {b.done}. Give each its own")
+            if a.retry_collection == b.retry_collection:
+                raise ValueError(
+                    f"{both} share the retry collection {a.retry_collection}. Give each its own"
+                )
+        taken = {LEASES, *(t.collection for t in triggers), *(t.receipts for t in triggers)}
+        for trigger in triggers:
+            if trigger.retry_collection in taken:
+                raise ValueError(
+                    f"triggers.{trigger.name}.retry_collection is {trigger.retry_collection}, "
+                    "which holds other documents. Choose another name"
+                )
+        return self
+
+
+def _signing_key(secret: str) -> bytes:
+    try:
+        return base64.b64decode(secret.removeprefix("whsec_"), validate=True)
+    except ValueError:
+        return b""

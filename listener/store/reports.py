@@ -1,0 +1,126 @@
+"""What an operator asks of the database. Nothing here writes."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+
+import bson
+
+from listener.config.query import conditions
+from listener.keys import Key, split
+from listener.store.hints import Hints
+from listener.store.layout import (
+    NOT_HELD,
+    STATES,
+    UNPARKED,
+    Layout,
+    by_keys,
+    by_retry_keys,
+    keys_in,
+    order_key,
+    order_keys_in,
+)
+from listener.store.ledger import fields_of
+from listener.store.mongo import Collection, Document, patiently
+
+ERROR_SAMPLE = 1000  # waiting documents, and as many dead ones
+
+
+class Reports:
+    def __init__(self, layout: Layout, hints: Hints) -> None:
+        self._layout, self._mongo, self._hints = layout, layout.mongo, hints
+
+    async def counts(self, control_documents: int) -> dict[str, int]:
+        layout = self._layout
+        # Leaving out the control documents by their ids would make the server fetch every one.
+        owed, unparked, dead, held = await asyncio.gather(
+            self._count(layout.orders, layout.owed),
+            *(self._count(layout.retries, q) for q in (UNPARKED, STATES["dead"], STATES["held"])),
+        )
+        waiting = max(0, unparked - control_documents)
+        return {"owed": owed, "waiting": waiting, "dead": dead, "held": held}
+
+    async def _count(self, collection: Collection, query: Document) -> int:
+        # The count command makes no documents, and takes half the time of count_documents.
+        async with self._mongo.session() as session:
+            with patiently():
+                reply = await self._mongo.db.command(
+                    "count", collection.name, query=query, session=session
+                )
+        return int(reply["n"])
+
+    async def oldest_failure(self) -> float | None:
+        found = await self._mongo.find_raw(
+            self._layout.retries,
+            {"firstTs": {"$gt": 0}} | NOT_HELD,
+            projection={"_id": False, "firstTs": True},
+            sort=[("firstTs", 1)],
+            limit=1,
+        )
+        return float(str(bson.decode(found)["firstTs"])) / 1000 if found else None
+
+    async def errors(self, state: str) -> dict[str, int]:
+        pipeline: list[Document] = [
+            {"$match": STATES[state]},
+            {"$limit": ERROR_SAMPLE},
+            {"$match": {"lastError": {"$type": "string"}}},
+            {"$sortByCount": "$lastError"},
+        ]
+        async with self._mongo.session() as session:
+            rows = await self._layout.retries.aggregate(pipeline, session=session).to_list(None)
+        return {str(row["_id"]): row["count"] for row in rows}
+
+    async def retries(self, state: str, most: int) -> list[tuple[Key, Document]]:
+        found = await self._mongo.find_raw(
+            self._layout.retries, STATES[state], projection={"docId": False}, limit=most
+        )
+        keyed = [(Key.leading(document), document) for document in split(found)]
+        return [(order_key(key), fields_of(key, document)) for key, document in keyed]
+
+    async def known(self, keys: Sequence[Key]) -> list[Key]:
+        """Those that have an order, a retry document or a receipt."""
+        layout, find = self._layout, self._mongo.find_raw
+        orders, retries, receipts = await asyncio.gather(
+            find(layout.orders, by_keys(keys), projection=["_id"]),
+            find(layout.retries, by_retry_keys(keys), projection=["_id"]),
+            find(layout.receipts, by_keys(keys), projection=["_id"]),
+        )
+        return list(dict.fromkeys(keys_in(orders) + order_keys_in(retries) + keys_in(receipts)))
+
+    async def search(self, query: Document, most: int) -> list[Key]:
+        with patiently():
+            found = await self._mongo.find_raw(
+                self._layout.orders, query, projection=["_id"], limit=most
+            )
+        return keys_in(found)
+
+    async def matching(self, keys: Sequence[Key], query: Document) -> list[Key]:
+        found = await self._mongo.find_raw(
+            self._layout.orders,
+            {"$and": [by_keys(keys), query]},
+            projection=["_id"],
+            hint=[("_id", 1)],
+        )
+        return keys_in(found)
+
+    async def failing_conditions(self, key: Key) -> list[Document]:
+        parts = list(conditions(self._layout.trigger.when))
+        met = await asyncio.gather(*(self.matching([key], part) for part in parts))
+        return [part for part, found in zip(parts, met, strict=True) if not found]
+
+    async def documents(self, key: Key) -> list[Document | None]:
+        """The order, its retry document and its receipt."""
+        layout, find = self._layout, self._mongo.find_raw
+        found = await asyncio.gather(
+            find(layout.orders, by_keys([key])),
+            find(layout.retries, by_retry_keys([key]), projection={"docId": False}),
+            find(layout.receipts, by_keys([key])),
+        )
+        return [fields_of(Key.leading(each), each) if each else None for each in found]
+
+    async def in_state(self, state: str, also: Document) -> AsyncIterator[list[Key]]:
+        async for keys in self._hints.scan(self._layout.retries, STATES[state] | also):
+            yield [order_key(key) for key in keys]
+
+    async def unqueued(self) -> int:
+        """How many owed orders have no retry document."""
+        return sum([len(keys) async for keys in self._hints.owed()])
