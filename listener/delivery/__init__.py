@@ -1,0 +1,1 @@
+"""Makes a request from an order, and sends it."""

@@ -1,0 +1,82 @@
+"""The keys that wait to be looked at. No key is in it twice, or worked on twice at once."""
+
+import asyncio
+import itertools
+import random
+from collections import OrderedDict
+from collections.abc import Iterable
+from enum import IntEnum
+
+from listener.keys import Key, batches
+
+ROOM = 1000  # a lane takes one more batch while it is shorter than this
+
+
+class Lane(IntEnum):
+    NEW = 0  # from the order stream
+    RETRY = 1
+    BACKLOG = 2  # from a scan
+
+
+class Queue:
+    """Each key carries `since`, the time at which it was first known to need a look."""
+
+    def __init__(self) -> None:
+        self.lanes: list[OrderedDict[Key, float]] = [OrderedDict() for _ in Lane]
+        self.changed = asyncio.Event()
+        # A key is busy from `take` to `done`. The value is a hint that came in between.
+        self.busy: dict[Key, tuple[Lane, float] | None] = {}
+        self._taken = [asyncio.Event() for _ in Lane]
+
+    def add(self, lane: Lane, key: Key, since: float) -> None:
+        if key in self.busy:
+            self.busy[key] = min((lane, since), self.busy[key] or (lane, since))
+            return
+        for other, keys in enumerate(self.lanes):
+            if key in keys:
+                if other <= lane:
+                    return
+                since = min(since, keys.pop(key))
+        self.lanes[lane][key] = since
+        self.changed.set()
+
+    def is_full(self, lane: Lane) -> bool:
+        return len(self.lanes[lane]) >= ROOM
+
+    async def room(self, lane: Lane) -> None:
+        while self.is_full(lane):
+            self._taken[lane].clear()
+            await self._taken[lane].wait()
+
+    def take(self, lane: Lane, most: int) -> dict[Key, float]:
+        keys = self.lanes[lane]
+        taken = {key: keys.pop(key) for key in next(batches(keys, most), [])}
+        self.busy.update(dict.fromkeys(taken))
+        self._taken[lane].set()
+        return taken
+
+    def put_back(self, lane: Lane, keys: Iterable[tuple[Key, float]]) -> None:
+        """Returns keys to the head of their lane, in their order."""
+        for key, since in reversed(list(keys)):
+            self.add(lane, key, since)
+            self.done(key)
+            if key in self.lanes[lane]:
+                self.lanes[lane].move_to_end(key, last=False)
+
+    def done(self, key: Key) -> None:
+        if hint := self.busy.pop(key):
+            self.add(hint[0], key, hint[1])
+
+    def promote_any(self, lane: Lane) -> None:
+        """Brings the newest key, or a random one, to the head. Orders that always fail gather
+        at the head, and would otherwise be all that a probe ever tries."""
+        keys = self.lanes[lane]
+        from_end = random.choice([0, random.randrange(len(keys))])
+        keys.move_to_end(next(itertools.islice(reversed(keys), from_end, None)), last=False)
+
+    def forget(self, lane: Lane) -> None:
+        self.lanes[lane].clear()
+        self._taken[lane].set()
+
+    def oldest(self) -> float | None:
+        return min((next(iter(keys.values())) for keys in self.lanes if keys), default=None)
