@@ -1,0 +1,1 @@
+"""For the operator: status, look-ups and actions, and the server that offers them."""

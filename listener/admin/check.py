@@ -1,0 +1,83 @@
+"""Tries the settings against the server, and changes nothing."""
+
+from dataclasses import dataclass
+
+from listener.admin.status import status
+from listener.config import Settings
+from listener.delivery.request import RequestBuilder
+from listener.errors import Problem, Unsendable
+from listener.keys import Key
+from listener.masking import MASK, PUBLIC_HEADERS
+from listener.store import server
+from listener.store.mongo import Mongo
+from listener.store.trigger import TriggerStore
+
+
+@dataclass
+class Finding:
+    topic: str
+    text: str
+    ok: bool = True
+
+
+async def check(mongo: Mongo, settings: Settings, stores: list[TriggerStore]) -> list[Finding]:
+    builders = [RequestBuilder(settings, store.trigger) for store in stores]
+    findings: list[Finding] = []
+    try:
+        found = await server.describe(mongo)
+        findings.append(Finding("server", f"MongoDB {found.version}, {found.topology}"))
+        await server.require_privileges(mongo, settings)
+        for store in stores:
+            await server.require_valid_query(store.layout)
+        findings.append(Finding("privileges", "all that are needed"))
+        for store, builder in zip(stores, builders, strict=True):
+            findings += [
+                await _index(mongo, store),
+                await _start(store),
+                await _request(store, builder),
+            ]
+    except Problem as problem:
+        findings.append(Finding("problem", str(problem), ok=False))
+    return [Finding(each.topic, settings.mask(each.text), each.ok) for each in findings]
+
+
+async def _index(mongo: Mongo, store: TriggerStore) -> Finding:
+    topic = f"{store.trigger.name}: scan"
+    if await server.scan_is_indexed(store.layout):
+        return Finding(topic, "indexed")
+    if not await server.lacking(mongo, {store.trigger.collection: {"createIndex"}}):
+        return Finding(topic, "not indexed yet; a start builds the index")
+    command = store.indexes.owed.command
+    return Finding(topic, f"not indexed, and this user may not build it. Run: {command}", ok=False)
+
+
+async def _start(store: TriggerStore) -> Finding:
+    now, fresh = await status(store), await store.reports.unqueued()
+    sends = now.started or store.trigger.start == "everything"
+    return Finding(
+        f"{store.trigger.name}: start",
+        f"would send {fresh if sends else 0:,} and hold {0 if sends else fresh:,}; besides, "
+        f"{now.waiting:,} waiting, {now.dead:,} dead and {now.held:,} held"
+        + ("; sending is paused" if now.paused else ""),
+    )
+
+
+async def _request(store: TriggerStore, builder: RequestBuilder) -> Finding:
+    trigger = store.trigger
+    topic = f"{trigger.name}: request"
+    if not (order := await server.example_order(store.layout)):
+        where = f"{store.layout.mongo.db.name}.{trigger.collection}"
+        return Finding(topic, f"no order in {where} matches `when`, so there is none to show")
+    key = Key.leading(order)
+    try:
+        headers, body = builder.build(key, order)
+    except Unsendable as error:
+        return Finding(topic, f"order {key} would be parked. {error}", ok=False)
+    # A signature is no secret, but with it anyone could have this request accepted.
+    hidden = {*trigger.headers, "webhook-signature"}
+    lines = [f"POST {trigger.url}"]
+    for name, value in headers.items():
+        lines.append(
+            f"{name}: {MASK if name in hidden and name.lower() not in PUBLIC_HEADERS else value}"
+        )
+    return Finding(topic, "\n".join([*lines, "", body.decode()]))

@@ -1,0 +1,158 @@
+"""The admin address: probes, metrics, and the operator's page with its API."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import ProcessCollector, generate_latest
+from yarl import URL
+
+from listener.admin import actions, lookup
+from listener.admin.board import Board, Gauges
+from listener.admin.guard import guard
+from listener.config import Settings
+from listener.delivery.values import to_json
+from listener.engine.worker import Worker
+from listener.errors import Problem, Unavailable
+from listener.events import CHART_STEP, CHART_STEPS, Metrics
+from listener.keys import Key, frame
+from listener.store.layout import STATES
+
+PAGE = Path(__file__).parent / "page"
+ROWS = 50
+ACTIONS = {"retry": actions.RETRY, "skip": actions.SKIP, "release": actions.RELEASE}
+
+
+@asynccontextmanager
+async def serve(settings: Settings, workers: list[Worker], metrics: Metrics) -> AsyncIterator[str]:
+    """Yields the page's address."""
+    address = URL(f"http://{settings.admin}")
+    host, admin = address.host or "", Admin(settings, workers, metrics)
+    app = web.Application(middlewares=[guard(host, settings.admin_token), admin.explain_errors])
+    app.add_routes(
+        [
+            web.get("/healthz", lambda _: admin.probe(Worker.stuck)),
+            web.get("/readyz", lambda _: admin.probe(Worker.not_ready)),
+            web.get("/metrics", admin.metrics),
+            web.get(r"/{file:(page\.css|page\.js)?}", _page),
+            web.get("/api/status", admin.status),
+            web.get("/api/{trigger}/retries", admin.retries),
+            web.get("/api/{trigger}/orders", admin.orders),
+            web.post("/api/{trigger}/{switch:pause|resume}", admin.switch),
+            web.post("/api/{trigger}/{action:retry|skip|release}", admin.act),
+        ]
+    )
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, address.port).start()
+        except OSError as error:
+            cause = str(error.strerror).rpartition(": ")[2]
+            raise Problem(
+                f"Cannot listen on {settings.admin}: {cause}. Set admin to another host:port."
+            ) from None
+        yield str(address.with_port(runner.addresses[0][1]))
+    finally:
+        await runner.cleanup()
+
+
+async def _page(request: web.Request) -> web.FileResponse:
+    return web.FileResponse(PAGE / (request.match_info["file"] or "index.html"))
+
+
+def _json(value: object, status: int = 200) -> web.Response:
+    return web.Response(body=to_json(value), status=status, content_type="application/json")
+
+
+class Admin:
+    def __init__(self, settings: Settings, workers: list[Worker], metrics: Metrics) -> None:
+        self._settings, self._registry = settings, metrics.registry
+        self._boards = {worker.trigger.name: Board(worker) for worker in workers}
+        self._registry.register(Gauges(list(self._boards.values())))
+        ProcessCollector(registry=self._registry)
+
+    @web.middleware
+    async def explain_errors(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            return await handler(request)
+        except Problem as problem:
+            status = 503 if isinstance(problem, Unavailable) else 400
+            return _json({"error": self._settings.mask(str(problem))}, status)
+
+    async def probe(self, ask: Callable[[Worker], str | None]) -> web.Response:
+        faults = {name: why for name, board in self._boards.items() if (why := ask(board.worker))}
+        return _json({"ok": not faults, "faults": faults}, 503 if faults else 200)
+
+    async def metrics(self, _request: web.Request) -> web.Response:
+        await self._refresh()
+        content_type = "text/plain; version=0.0.4; charset=utf-8"
+        return web.Response(
+            body=generate_latest(self._registry), headers={"Content-Type": content_type}
+        )
+
+    async def status(self, _request: web.Request) -> web.Response:
+        await self._refresh()
+        triggers = [_summary(board) for board in self._boards.values()]
+        return _json({"database": self._settings.database, "triggers": triggers})
+
+    async def retries(self, request: web.Request) -> web.Response:
+        store, state = self._board(request).worker.store, request.query.get("state", "waiting")
+        if state not in STATES:
+            raise Problem(f"state must be one of: {', '.join(STATES)}.")
+        found = await store.reports.retries(state, ROWS)
+        return _json([lookup.retry_row(key, fields, store.trigger.retry) for key, fields in found])
+
+    async def orders(self, request: web.Request) -> web.Response:
+        store, text = self._board(request).worker.store, request.query.get("q", "").strip()
+        try:
+            keys = [await lookup.find(store, text)]
+        except lookup.NotFound:
+            if "=" not in text:
+                raise
+            keys = await lookup.search(store, [text])
+        return _json([await lookup.story(store, key) for key in keys[: lookup.MOST_MATCHES]])
+
+    async def switch(self, request: web.Request) -> web.Response:
+        board = self._board(request)
+        fixes = board.worker.store.fixes
+        await (fixes.pause() if request.match_info["switch"] == "pause" else fixes.resume())
+        board.outdate()
+        return _json({"ok": True})
+
+    async def act(self, request: web.Request) -> web.Response:
+        board, action = self._board(request), ACTIONS[request.match_info["action"]]
+        try:
+            stored = bytes.fromhex(request.query["handle"])
+            key = Key.leading(frame(stored[:1] + b"_id\0" + stored[1:]))
+        except (KeyError, ValueError):
+            raise Problem("handle must be one that this API gave out.") from None
+        await action.require_fit(board.worker.store, key)
+        count = await action.apply(board.worker.store, [key])
+        board.outdate()
+        return _json({action.past: count})
+
+    def _board(self, request: web.Request) -> Board:
+        [trigger] = self._settings.chosen(request.match_info["trigger"])
+        return self._boards[trigger.name]
+
+    async def _refresh(self) -> None:
+        await asyncio.gather(*(board.refresh() for board in self._boards.values()))
+
+
+def _summary(board: Board) -> dict[str, object]:
+    worker, last = board.worker, int(time.time() // CHART_STEP)
+    chart = dict(worker.events.chart)
+    return {
+        "name": worker.trigger.name,
+        "status": board.status,
+        "status_age": board.age,
+        "leading": worker.lease.is_valid(),
+        "breaker_open": worker.pacer.breaker.is_open,
+        "fault": worker.not_ready(),
+        "chart": [chart.get(step, {}) for step in range(last - CHART_STEPS + 1, last + 1)],
+    }

@@ -1,0 +1,38 @@
+"""The `listener` command. Each subcommand imports what only it needs, so that all start fast."""
+
+import os
+import sys
+
+import click
+
+from listener.cli import acting, asking, running
+from listener.errors import Problem
+from listener.masking import printable
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="fireretry")
+def listener() -> None:
+    """Turns a MongoDB change into a reliable HTTP call."""
+
+
+for _module in running, asking, acting:
+    for _command in _module.COMMANDS:
+        listener.add_command(_command)
+
+
+def main() -> None:
+    try:
+        listener(prog_name="listener")
+    except Problem as problem:
+        click.echo(f"listener: {printable(str(problem))}", err=True)
+        _exit_now(1)
+    except SystemExit as done:
+        _exit_now(int(done.code or 0))
+
+
+def _exit_now(code: int) -> None:
+    """Python would wait for Motor's threads, which may be waiting for a server that is gone."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)

@@ -1,0 +1,111 @@
+"""The commands that only read."""
+
+import asyncio
+from collections.abc import Iterator
+
+import click
+
+from listener.admin import actions, lookup
+from listener.admin import status as statuses
+from listener.cli.options import Desk, at_desk
+from listener.cli.output import duration, print_json, print_table
+from listener.masking import printable
+
+
+@click.command()
+@at_desk(sending=True)
+async def check(desk: Desk) -> None:
+    """Try the settings against the server. Changes nothing."""
+    from listener.admin.check import check
+
+    findings = await check(desk.mongo, desk.settings, desk.stores)
+    ok = all(finding.ok for finding in findings)
+    if desk.as_json:
+        print_json({"ok": ok, "findings": findings})
+    else:
+        for finding in findings:
+            text = "\n        ".join(map(printable, finding.text.split("\n")))
+            click.echo(f"{'ok' if finding.ok else 'FAILED':8}{finding.topic}: {text}")
+    if not ok:
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@at_desk()
+async def status(desk: Desk) -> None:
+    """Show what is owed, waiting, dead and held."""
+    found = await asyncio.gather(*map(statuses.status, desk.stores))
+    if desk.as_json:
+        print_json({"triggers": found})
+        return
+    header = ["trigger", "owed", "waiting", "dead", "held", "oldest", "sending", "retries", "lease"]
+    rows = [
+        [
+            *(now.trigger, now.owed, now.waiting, now.dead, now.held),
+            None if now.oldest_unsent_seconds is None else duration(now.oldest_unsent_seconds),
+            "paused" if now.paused else "on",
+            "paused" if now.retries_paused else "on",
+            now.lease_holder or "nobody",
+        ]
+        for now in found
+    ]
+    print_table(rows, header=header)
+    if errors := [[now.trigger, e["count"], e["error"]] for now in found for e in now.errors]:
+        click.echo()
+        print_table(errors, header=["trigger", "orders", "last error"])
+    for now in found:
+        if not now.started:
+            click.echo(f"\nNo listener has started {now.trigger} with these settings.")
+
+
+@click.command()
+@click.argument("order", metavar="[ID]", required=False)
+@click.option("--where", multiple=True, metavar="FIELD=VALUE", help="Find orders by a field.")
+@at_desk()
+async def show(desk: Desk, order: str | None, where: tuple[str, ...]) -> None:
+    """Explain an order: was it sent, and if not, why?"""
+    if (order is None) == (not where):
+        raise click.UsageError("Give either an ID or --where.")
+    stories, misses = [], []
+    for store in desk.stores:
+        await actions.require_same_settings(store)
+        try:
+            keys = (
+                await lookup.search(store, [*where])
+                if order is None
+                else [await lookup.find(store, order)]
+            )
+        except lookup.NotFound as miss:
+            misses.append(miss)
+            continue
+        if len(keys) > lookup.MOST_MATCHES:
+            click.echo(f"Showing {lookup.MOST_MATCHES} of more. Add a --where.", err=True)
+        stories += [await lookup.story(store, key) for key in keys[: lookup.MOST_MATCHES]]
+    if not stories:
+        raise misses[0]
+    if desk.as_json:
+        print_json({"orders": stories})
+        return
+    for number, story in enumerate(stories):
+        click.echo("\n" if number else "", nl=False)
+        print_table(row for row in _rows(story) if row[1] not in (None, ""))
+
+
+def _rows(story: lookup.Story) -> Iterator[tuple[str, object]]:
+    yield from [("order", story.id), ("trigger", story.trigger)]
+    yield "state", f"{story.state}. {story.summary}"
+    for failing in story.failing:
+        yield "needs", failing["condition"]
+        for path, value in failing["actual"].items():
+            yield "but", f"{path} is {value}"
+    if story.receipt:
+        labels = {"at": "at", "attempts": "attempts", "status": "status", "messageId": "message id"}
+        yield from (
+            (f"receipt: {label}", story.receipt.get(name)) for name, label in labels.items()
+        )
+    if story.retry:
+        for name in "attempts", "last_error", "last_reply", "first_try", "last_try", "next_try":
+            yield name.replace("_", " "), story.retry[name]
+
+
+COMMANDS = [check, status, show]

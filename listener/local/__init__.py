@@ -1,0 +1,1 @@
+"""A MongoDB on this machine, and the demo that uses it."""
