@@ -120,8 +120,11 @@ def split(batch: bytes) -> Iterator[bytes]:
 
 
 def any_of(keys: Iterable[Key]) -> RawBSONDocument:
-    """The condition `{$in: keys}`."""
-    items = b"".join([key.field(b"%d" % index) for index, key in enumerate(keys)])
+    """The condition `{$in: keys}`, or `{$eq: key}`, which the server needs less time to plan."""
+    listed = list(keys)
+    if len(listed) == 1:
+        return RawBSONDocument(frame(listed[0].field(b"$eq")))
+    items = b"".join([key.field(b"%d" % index) for index, key in enumerate(listed)])
     return RawBSONDocument(frame(b"\x04$in\0" + frame(items)))
 
 

@@ -1,95 +1,141 @@
-"""Fills the queue. A feed is a change stream, and a scan for what the stream did not tell."""
+"""Fills the queue. A feed is a change stream, and a scan for what the stream did not tell.
+
+A stream is prompt but dear: the server reads every write for it, our own too, and a key costs ten
+times what it does from a scan. So in a rush a feed closes its stream and scans often instead.
+Opening a stream always asks for a scan, so nothing falls between the two.
+"""
 
 import asyncio
 import math
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from listener.engine.queue import Lane, Queue
+from listener.engine.queue import ROOM, Lane, Queue
 from listener.keys import Key
 
 if TYPE_CHECKING:
     from listener.events import Events
     from listener.store.hints import Changes
 
-RESCAN_GAP = 1.0  # seconds, at least
-RESCAN_SHARE = 0.02  # of the time, at most
-LONG_SCAN = 10.0
+RESCAN_GAP, RESCAN_SHARE = 1.0, 0.02  # seconds apart at least; share of the time at most
+RUSH = 500  # keys in a second. The rush is over at half of that
+RUSH_GAP, RUSH_SHARE = 0.05, 0.15
+CHEAP_SCAN, LONG_SCAN = 0.2, 10.0
+# A query costs the server as much as twenty keys in it. So when events come in groups, the stream
+# waits this long for each before it asks again, and the batches grow. A lone event never waits.
+GATHER, GATHER_MOST = 0.005, 0.05
 
 
-@dataclass
 class Feed:
-    name: str
-    mark: Callable[[], Awaitable[Any]]
-    watch: Callable[[Any], AsyncGenerator["Changes"]]
-    scan: Callable[[], AsyncGenerator[list[Key]]]
-    stream_lane: Lane
-    scan_lane: Lane
-    queue: Queue
-    events: "Events"
-
-    scan_wanted: asyncio.Event = field(default_factory=asyncio.Event)
-    scans: int = 0
-    _advanced: float = field(default_factory=time.monotonic)
-    _scan_began: float = math.inf
+    def __init__(
+        self,
+        name: str,
+        watch: Callable[[Any], AsyncGenerator["Changes"]],
+        scan: Callable[[], AsyncGenerator[list[Key]]],
+        lanes: tuple[Lane, Lane],
+        mark: Callable[[], Awaitable[Any]],
+        queue: Queue,
+        events: "Events",
+    ) -> None:
+        self.name, self._mark, self._watch, self._scan = name, mark, watch, scan
+        self._stream_lane, self._scan_lane = lanes
+        self._queue, self._events = queue, events
+        self.scan_wanted = asyncio.Event()
+        self.scans = 0
+        self._advanced = time.monotonic()  # infinite while we keep the stream waiting
+        self._scan_began = self._scan_cost = math.inf
 
     def stalled_for(self) -> float:
-        """Seconds since the stream last moved. Waiting for room is not a stall."""
         return max(0, time.monotonic() - self._advanced)
 
     async def follow_stream(self) -> None:
         while True:
-            await self.events.persist(f"{self.name} stream", self._follow)
-
-    async def _follow(self) -> None:
-        start = await self.mark()
-        self.scan_wanted.set()
-        async with aclosing(self.watch(start)) as stream:
-            async for changes in stream:
-                self.events.recovered(f"{self.name} stream")
-                for key, since in changes.keys:
-                    self.queue.add(self.stream_lane, key, since)
-                if changes.advanced:
-                    self._advanced = time.monotonic()
-                if not self.queue.is_full(self.stream_lane):
-                    continue
-                # A key costs a tenth as much from a scan, so a burst is left to one, and the
-                # stream skips to the present. But not if that would put it behind a long backlog.
-                long_scan = time.monotonic() - self._scan_began > LONG_SCAN
-                if self.stream_lane is not self.scan_lane and not long_scan:
-                    self.queue.forget(self.stream_lane)
-                    return
+            if await self._events.persist(f"{self.name} stream", self._follow):
                 self._advanced = math.inf
-                await self.queue.room(self.stream_lane)
+                await self._scan_through_rush()
                 self._advanced = time.monotonic()
+
+    async def _follow(self) -> bool:
+        """Returns when the stream is to start again from the present: True if after a rush."""
+        start = await self._mark()
+        self.scan_wanted.set()
+        lane, second, before = self._stream_lane, time.monotonic(), self._traffic()
+        async with aclosing(self._watch(start)) as stream:
+            async for changes in stream:
+                self._events.recovered(f"{self.name} stream")
+                now = time.monotonic()
+                if changes.advanced:
+                    self._advanced = now
+                for key, since in changes.keys:
+                    self._queue.add(lane, key, since)
+                if (
+                    self._traffic() - before >= RUSH * max(1, now - second)
+                    and self._scans_suffice()
+                ):
+                    return True
+                if now - second > 1:
+                    second, before = now, self._traffic()
+                behind = self._queue.is_full(lane) or len(changes.keys) >= ROOM // 2
+                # A burst becomes backlog, so that the next order does not wait behind it. But
+                # once a backlog is long, that would bury new orders in it.
+                if behind and lane is Lane.NEW and now - self._scan_began < LONG_SCAN:
+                    self._queue.forget(lane)
+                    return False
+                if self._queue.is_full(lane):
+                    self._advanced = math.inf
+                    await self._queue.room(lane)
+                    self._advanced = time.monotonic()
+                await asyncio.sleep(min(GATHER * (len(changes.keys) - 1), GATHER_MOST))
+        return False
+
+    def _traffic(self) -> int:
+        """Retries can wait for a scan whenever the listener is busy; new orders only when they
+        are what it is busy with."""
+        added = self._queue.added
+        return added[Lane.NEW] if self._stream_lane is Lane.NEW else sum(added)
+
+    def _scans_suffice(self) -> bool:
+        if self._stream_lane is Lane.NEW and self._queue.is_full(self._scan_lane):
+            return False
+        return self._scan_cost < CHEAP_SCAN
+
+    async def _scan_through_rush(self) -> None:
+        found = RUSH
+        while found >= RUSH // 2:
+            before, until = sum(self._queue.added), time.monotonic() + 1
+            while time.monotonic() < until:
+                if not self._scans_suffice():
+                    return
+                self.scan_wanted.set()
+                await asyncio.sleep(max(RUSH_GAP, self._scan_cost / RUSH_SHARE))
+            found = sum(self._queue.added) - before
 
     async def keep_scanning(self) -> None:
         await self.scan_wanted.wait()
         while True:
             self.scan_wanted.clear()
-            cost = await self.events.persist(f"{self.name} scan", self._scan)
+            await self._events.persist(f"{self.name} scan", self._scan_once)
             while not self.scan_wanted.is_set():
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(max(RESCAN_GAP, cost / RESCAN_SHARE)):
+                    async with asyncio.timeout(max(RESCAN_GAP, self._scan_cost / RESCAN_SHARE)):
                         await self.scan_wanted.wait()
-                if not self.queue.lanes[self.scan_lane]:
+                if not self._queue.lanes[self._scan_lane]:
                     break
 
-    async def _scan(self) -> float:
-        """Returns the seconds that it kept MongoDB busy."""
+    async def _scan_once(self) -> None:
         self._scan_began = began = time.monotonic()
         since, waited = time.time(), 0.0
-        async with aclosing(self.scan()) as scan:
+        async with aclosing(self._scan()) as scan:
             async for keys in scan:
-                self.events.recovered(f"{self.name} scan")
+                self._events.recovered(f"{self.name} scan")
                 waited -= time.monotonic()
-                await self.queue.room(self.scan_lane)
+                await self._queue.room(self._scan_lane)
                 waited += time.monotonic()
                 for key in keys:
-                    self.queue.add(self.scan_lane, key, since)
-        self._scan_began = math.inf
+                    # The scan saw it owed only because its outcome is not stored yet.
+                    if key not in self._queue.sent:
+                        self._queue.add(self._scan_lane, key, since)
+        self._scan_began, self._scan_cost = math.inf, time.monotonic() - began - waited
         self.scans += 1
-        return time.monotonic() - began - waited

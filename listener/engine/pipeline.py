@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 FRESH = 0.75  # seconds after its load in which an order may be sent; then it is loaded again
 BATCH = 500
 SETTLES = 2  # at once: the server works on one batch while the next is being sent
+SETTLE_GAP = 0.1
 LANE_BYTES = 24 * 2**20  # a lane loads no more while it holds this much
 TICK = 0.02
 KEPT_FOR_NEW = 32  # one part in so many, of the slots and of the window
@@ -64,7 +65,7 @@ class Pipeline:
         self._tasks = asyncio.TaskGroup()
         self._finished: list[Result] = []
         self._sending = self._unsettled = self._settling = self._turn = 0
-        self._load_after = -math.inf
+        self._load_after = self._settle_after = -math.inf
         self._stopped = False  # by a pause, or by a first-start hold that is to be done again
         self._draining = False
 
@@ -80,7 +81,9 @@ class Pipeline:
                 changed.clear()
                 self._step(time.monotonic())
                 # What only time will unblock (a rate limit, a pause) is simply looked at again.
-                waiting = any(self.queue.lanes) or any(track.ready for track in self._tracks)
+                waiting = (
+                    self._finished or any(self.queue.lanes) or any(t.ready for t in self._tracks)
+                )
                 timer = loop.call_later(TICK, changed.set) if waiting else None
                 await changed.wait()
                 if timer:
@@ -99,7 +102,8 @@ class Pipeline:
             for lane in Lane:
                 if count := self._worth_loading(lane, now):
                     self._start_load(lane, count)
-        while self._finished and self._settling < SETTLES:
+        while self._worth_settling(now):
+            self._settle_after = now + SETTLE_GAP
             batch, self._finished = self._finished[:BATCH], self._finished[BATCH:]
             self._settling += 1
             self._tasks.create_task(self._settle(batch))
@@ -209,6 +213,7 @@ class Pipeline:
     def _start_send(self, lane: Lane, now: float) -> None:
         track = self._tracks[lane]
         order, _ = track.ready.popleft()
+        self.queue.sent.add(order.key)
         track.sending += 1
         self._sending += 1
         self._unsettled += 1
@@ -232,6 +237,12 @@ class Pipeline:
         self.queue.changed.set()
 
     # Settle
+
+    def _worth_settling(self, now: float) -> bool:
+        """A write waits for the disk whatever its size, so small ones are kept few."""
+        if len(self._finished) >= BATCH // 2:
+            return self._settling < SETTLES
+        return bool(self._finished) and not self._settling and now >= self._settle_after
 
     async def _settle(self, batch: list[Result]) -> None:
         try:

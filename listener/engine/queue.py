@@ -26,6 +26,8 @@ class Queue:
         self.changed = asyncio.Event()
         # A key is busy from `take` to `done`. The value is a hint that came in between.
         self.busy: dict[Key, tuple[Lane, float] | None] = {}
+        self.sent: set[Key] = set()  # the busy keys whose request has begun
+        self.added = [0 for _ in Lane]  # how many keys each lane has had
         self._taken = [asyncio.Event() for _ in Lane]
 
     def add(self, lane: Lane, key: Key, since: float) -> None:
@@ -38,6 +40,7 @@ class Queue:
                     return
                 since = min(since, keys.pop(key))
         self.lanes[lane][key] = since
+        self.added[lane] += 1
         self.changed.set()
 
     def is_full(self, lane: Lane) -> bool:
@@ -64,6 +67,7 @@ class Queue:
                 self.lanes[lane].move_to_end(key, last=False)
 
     def done(self, key: Key) -> None:
+        self.sent.discard(key)
         if hint := self.busy.pop(key):
             self.add(hint[0], key, hint[1])
 

@@ -1,6 +1,7 @@
 """One trigger: waits for its lease, works while it has it, and hands it back."""
 
 import asyncio
+import functools
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -85,26 +86,9 @@ class Worker:
         """Returns if the retry collection is wiped, as the hold must then be done again."""
         events, hints = self.events, self.store.hints
         events.held(await events.persist("hold", lambda: self.store.holds.start(events.holding)))
-        orders = Feed(
-            "order",
-            hints.mark,
-            hints.changed_orders,
-            hints.owed,
-            Lane.NEW,
-            Lane.BACKLOG,
-            queue,
-            events,
-        )
-        retries = Feed(
-            "retry",
-            hints.mark,
-            hints.changed_retries,
-            hints.fired,
-            Lane.RETRY,
-            Lane.RETRY,
-            queue,
-            events,
-        )
+        feed = functools.partial(Feed, mark=hints.mark, queue=queue, events=events)
+        orders = feed("order", hints.changed_orders, hints.owed, (Lane.NEW, Lane.BACKLOG))
+        retries = feed("retry", hints.changed_retries, hints.fired, (Lane.RETRY, Lane.RETRY))
         controls = await events.persist("controls", self.store.layout.controls)
         self.feeds = [orders, retries]
         await first(

@@ -13,7 +13,6 @@ from listener.store.mongo import Document, Mongo
 ALLOW_RETRYS, MARKER, PAUSE = "allow_retrys", "listener_start", "listener_pause"
 CONTROL_IDS = [ALLOW_RETRYS, MARKER, PAUSE]
 CONTROL_KEYS = {Key.of(name): name for name in CONTROL_IDS}
-CONTROL_FIELDS = ["subject", "complete", "release"]
 
 NOT_SET = {"$in": [None, False, 0, ""]}
 NOT_CONTROL = {"_id": {"$nin": CONTROL_IDS}}

@@ -15,7 +15,6 @@ from listener.config.query import conditions
 from listener.keys import Key, any_of, split
 from listener.model import Controls, Failed, Order, Parked, Receipt, Result, Retry, Sent
 from listener.store.layout import (
-    CONTROL_FIELDS,
     CONTROL_KEYS,
     NOT_HELD,
     WAITING,
@@ -27,7 +26,6 @@ from listener.store.layout import (
 )
 from listener.store.mongo import Collection, Document, RawCursor, only_duplicates
 
-_RETRY_FIELDS = ["attempt", "firstTs", "fireRetry", "parked", "resend", *CONTROL_FIELDS]
 _DAY_MS = 86_400_000
 
 
@@ -41,12 +39,8 @@ class Ledger:
         wanted = by_keys(keys)
         (owed, complete), retries, receipts = await asyncio.gather(
             self._first_batch(wanted | layout.owed, len(keys)),
-            self._mongo.find_raw(
-                layout.retries,
-                by_keys([*map(retry_key, keys), *CONTROL_KEYS]),
-                projection=_RETRY_FIELDS,
-            ),
-            self._mongo.find_raw(layout.receipts, wanted, projection=["resend"]),
+            self._mongo.find_raw(layout.retries, by_keys([*map(retry_key, keys), *CONTROL_KEYS])),
+            self._mongo.find_raw(layout.receipts, wanted),
         )
         controls = {}
         for document in split(retries):
@@ -81,9 +75,7 @@ class Ledger:
         return batch, not more
 
     async def retry_of(self, key: Key) -> Retry | None:
-        found = await self._mongo.find_raw(
-            self._layout.retries, by_retry_keys([key]), projection=_RETRY_FIELDS
-        )
+        found = await self._mongo.find_raw(self._layout.retries, by_retry_keys([key]))
         return read_retry(fields_of(Key.leading(found), found)) if found else None
 
     async def write_receipts(self, deliveries: Sequence[Sent]) -> None:
@@ -175,10 +167,12 @@ class Ledger:
         ]
         del branches[-1]["attempt"]
         branches.append({"ts": {"$gt": now + _DAY_MS}})
-        query = {"$or": [WAITING | {"fireRetry": {"$ne": True}} | branch for branch in branches]}
-        found = await self._mongo.find_raw(
-            self._layout.retries, query, projection=["_id"], limit=most
-        )
+        unfired = WAITING | {"fireRetry": {"$ne": True}}
+        query = {"$or": [unfired | branch for branch in branches]}
+        # Planning all those branches costs ten times as much as seeing that nothing waits.
+        find, retries = self._mongo.find_raw, self._layout.retries
+        found = await find(retries, unfired, limit=1)
+        found = found and await find(retries, query, projection=["_id"], limit=most)
         return [Key.leading(document) for document in split(found)], query
 
     async def fire(self, keys: Sequence[Key], stale: Document) -> None:

@@ -1,0 +1,1 @@
+"""The listener beside hand-written loops, on one server. `make bench` runs it."""
