@@ -101,7 +101,7 @@ async def old_orders(rig):
         row(
             f"First start on {size:,} old orders",
             f"held in {seconds:.0f} s with {lines} progress lines, "
-            f"{memory[len(memory) // 10]:.0f} MB a tenth of the way and {max(memory):.0f} MB at most; "
+            f"{memory[len(memory) // 10]:.0f} MB a tenth of the way, {max(memory):.0f} MB at most; "
             f"quiet after {calm_after:.0f} s, then {listener:.1%} of a core in the listener and "
             f"{server:.0%} in the server ({alone:.0%} with no listener)",
         )

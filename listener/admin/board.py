@@ -42,7 +42,7 @@ class Board:
     async def _count(self) -> None:
         began = time.monotonic()
         try:
-            self.status, self._taken = await status(self.worker.store), began
+            self.status, self._taken = await status(self.worker.store, hurry=True), began
             self._good_until = began + (time.monotonic() - began) / SHARE
         except Problem:
             pass  # the last figures stand, and their age tells

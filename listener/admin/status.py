@@ -17,6 +17,7 @@ class Status:
     waiting: int
     dead: int
     held: int
+    estimated: list[str]  # which of those counts are not exact
     oldest_unsent_seconds: float | None
     errors: list[dict[str, Any]]
     lease_holder: str | None
@@ -25,11 +26,11 @@ class Status:
     started: bool  # a listener has finished its first start with these settings
 
 
-async def status(store: TriggerStore) -> Status:
+async def status(store: TriggerStore, *, hurry: bool = False) -> Status:
     reports = store.reports
     documents = await store.layout.control_documents()
-    counts, failed_at, waiting, dead, lease = await asyncio.gather(
-        reports.counts(len(documents)),
+    (counts, estimated), failed_at, waiting, dead, lease = await asyncio.gather(
+        reports.counts(len(documents), hurry=hurry),
         reports.oldest_failure(),
         reports.errors("waiting"),
         reports.errors("dead"),
@@ -43,6 +44,7 @@ async def status(store: TriggerStore) -> Status:
     return Status(
         trigger=store.trigger.name,
         **counts,
+        estimated=estimated,
         oldest_unsent_seconds=max(0, round(time.time() - oldest, 1)) if oldest else None,
         errors=[{"error": error, "count": count} for error, count in commonest],
         lease_holder=lease["owner"] if lease else None,

@@ -31,17 +31,19 @@ async def check(desk: Desk) -> None:
 
 
 @click.command()
+@click.option("--exact", is_flag=True, help="Estimate no count, however long it takes.")
 @at_desk()
-async def status(desk: Desk) -> None:
+async def status(desk: Desk, exact: bool) -> None:
     """Show what is owed, waiting, dead and held."""
-    found = await asyncio.gather(*map(statuses.status, desk.stores))
+    found = await asyncio.gather(*(statuses.status(s, hurry=not exact) for s in desk.stores))
     if desk.as_json:
         print_json({"triggers": found})
         return
     header = ["trigger", "owed", "waiting", "dead", "held", "oldest", "sending", "retries", "lease"]
     rows = [
         [
-            *(now.trigger, now.owed, now.waiting, now.dead, now.held),
+            now.trigger,
+            *(f"{'~' * (name in now.estimated)}{getattr(now, name):,}" for name in header[1:5]),
             None if now.oldest_unsent_seconds is None else duration(now.oldest_unsent_seconds),
             "paused" if now.paused else "on",
             "paused" if now.retries_paused else "on",

@@ -1,5 +1,6 @@
 """The commands that run something."""
 
+import gc
 from pathlib import Path
 
 import click
@@ -37,6 +38,9 @@ def run(settings: Settings, log: str) -> None:
         await service.run()
 
     logs.configure(log)
+    # A request leaves many short-lived objects, and by default collecting them takes 8% of our CPU.
+    gc.freeze()
+    gc.set_threshold(20_000)
     uvloop.run(serve())
 
 

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
+from contextlib import nullcontext, suppress
 
 import bson
+from pymongo.errors import ExecutionTimeout
 
 from listener.config.query import conditions
 from listener.keys import Key, split
@@ -22,6 +24,7 @@ from listener.store.layout import (
 from listener.store.ledger import fields_of
 from listener.store.mongo import Collection, Document, patiently
 
+HURRY_MS = 300
 ERROR_SAMPLE = 1000  # waiting documents, and as many dead ones
 
 
@@ -29,24 +32,42 @@ class Reports:
     def __init__(self, layout: Layout, hints: Hints) -> None:
         self._layout, self._mongo, self._hints = layout, layout.mongo, hints
 
-    async def counts(self, control_documents: int) -> dict[str, int]:
+    async def counts(self, controls: int, *, hurry: bool) -> tuple[dict[str, int], list[str]]:
+        """In a `hurry`, a count that takes too long is worked out from the retry collection's
+        size where that can be done. Also returns the names of those."""
         layout = self._layout
         # Leaving out the control documents by their ids would make the server fetch every one.
-        owed, unparked, dead, held = await asyncio.gather(
-            self._count(layout.orders, layout.owed),
-            *(self._count(layout.retries, q) for q in (UNPARKED, STATES["dead"], STATES["held"])),
-        )
-        waiting = max(0, unparked - control_documents)
-        return {"owed": owed, "waiting": waiting, "dead": dead, "held": held}
+        queries = {"owed": (layout.orders, layout.owed), "waiting": (layout.retries, UNPARKED)}
+        queries |= {state: (layout.retries, STATES[state]) for state in ("dead", "held")}
+        found = await asyncio.gather(*(self._count(*query, hurry) for query in queries.values()))
+        counts = {name: n for name, n in zip(queries, found, strict=True) if n is not None}
+        slow = [name for name in queries if name not in counts]
+        # One state is what the others leave, and then the retry documents stand for what is owed.
+        estimated = [name for name in slow if name != "owed"][:1]
+        estimated += ["owed"] if estimated and "owed" in slow else []
+        for name in slow:
+            if name not in estimated:
+                counts[name] = await self._count(*queries[name], False) or 0
+        if estimated:
+            total = await self._count(layout.retries, {}, False) or 0
+            counts[estimated[0]] = total - sum(counts.get(state, 0) for state in STATES)
+            counts.setdefault("owed", total - controls)
+        counts["waiting"] -= controls
+        return {name: max(0, count) for name, count in counts.items()}, estimated
 
-    async def _count(self, collection: Collection, query: Document) -> int:
-        # The count command makes no documents, and takes half the time of count_documents.
+    async def _count(self, collection: Collection, query: Document, hurry: bool) -> int | None:
+        """The count command takes half the time of `count_documents`, and none with no query."""
         async with self._mongo.session() as session:
-            with patiently():
+            with suppress(ExecutionTimeout), nullcontext() if hurry else patiently():
                 reply = await self._mongo.db.command(
-                    "count", collection.name, query=query, session=session
+                    "count",
+                    collection.name,
+                    query=query,
+                    session=session,
+                    maxTimeMS=HURRY_MS if hurry else 0,
                 )
-        return int(reply["n"])
+                return int(reply["n"])
+        return None
 
     async def oldest_failure(self) -> float | None:
         found = await self._mongo.find_raw(

@@ -65,7 +65,7 @@ function showTrigger(trigger) {
   showChart(trigger.chart);
   if (!status) return;
   for (const name of ["owed", "waiting", "dead", "held"]) {
-    Object.assign($(name), { textContent: number(status[name]), className: status[name] ? name : "" });
+    Object.assign($(name), { textContent: (status.estimated.includes(name) ? "~" : "") + number(status[name]), className: status[name] ? name : "" });
   }
   $("oldest").textContent = status.oldest_unsent_seconds === null ? "–" : span(status.oldest_unsent_seconds);
   Object.assign($("switch"), { hidden: false, textContent: status.paused ? "Resume" : "Pause" });
