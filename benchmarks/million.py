@@ -69,8 +69,8 @@ async def operator(trial, size):
             began = time.time()
             await call()
             times.append(time.time() - began)
-        figures.append(f"{name} {statistics.median(times):.2f} s")
-    row(f"With {size:,} retry documents", "; ".join(figures))
+        figures.append(f"{name} {max(times):.2f} s")
+    row(f"With {size:,} retry documents, slowest of 3", "; ".join(figures))
 
 
 async def old_orders(rig):

@@ -55,7 +55,10 @@ class Service:
             try:
                 await first(self._work(mongo), self._deadline())
             except* Problem as problems:
-                raise problems.exceptions[0] from None
+                problem: BaseException = problems
+                while isinstance(problem, BaseExceptionGroup):
+                    problem = problem.exceptions[0]
+                raise problem from None
         self._log.info("stopped")
 
     async def _work(self, mongo: Mongo) -> None:

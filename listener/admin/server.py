@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
@@ -35,8 +36,8 @@ async def serve(settings: Settings, workers: list[Worker], metrics: Metrics) -> 
     app = web.Application(middlewares=[guard(host, settings.admin_token), admin.explain_errors])
     app.add_routes(
         [
-            web.get("/healthz", lambda _: admin.probe(Worker.stuck)),
-            web.get("/readyz", lambda _: admin.probe(Worker.not_ready)),
+            web.get("/healthz", partial(admin.probe, Worker.stuck)),
+            web.get("/readyz", partial(admin.probe, Worker.not_ready)),
             web.get("/metrics", admin.metrics),
             web.get(r"/{file:(page\.css|page\.js)?}", _page),
             web.get("/api/status", admin.status),
@@ -84,7 +85,7 @@ class Admin:
             status = 503 if isinstance(problem, Unavailable) else 400
             return _json({"error": self._settings.mask(str(problem))}, status)
 
-    async def probe(self, ask: Callable[[Worker], str | None]) -> web.Response:
+    async def probe(self, ask: Callable[[Worker], str | None], _: web.Request) -> web.Response:
         faults = {name: why for name, board in self._boards.items() if (why := ask(board.worker))}
         return _json({"ok": not faults, "faults": faults}, 503 if faults else 200)
 

@@ -59,7 +59,7 @@ def demo(path: str | None, folder: Path) -> None:
 @config_option
 @folder_option
 def order(count: int, path: str | None, folder: Path) -> None:
-    """Pay sample orders in the running demo."""
+    """Pay sample orders in the running demo. Whatever --config says, they go nowhere else."""
     from listener.local import demo
 
     uvloop.run(demo.pay(folder, count))

@@ -26,7 +26,8 @@ class Sender:
     def __init__(self, settings: Settings, trigger: Trigger) -> None:
         self._builder, self._mask = RequestBuilder(settings, trigger), settings.mask
         self._url, self._timeout = URL(trigger.url), trigger.timeout
-        self._permanent = [rule.partition(" ")[::2] for rule in trigger.permanent_statuses]
+        # White space is ignored, as it means nothing in JSON and a provider may change it.
+        self._permanent = [(int(r[:3]), "".join(r[3:].split())) for r in trigger.permanent_statuses]
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             # By default aiohttp rounds a timeout up to a whole second, which could pass the lease.
@@ -62,12 +63,12 @@ class Sender:
         if 200 <= status < 300:
             return Outcome(status=status, message_id=_message_id(response, reply))
         text = reply.decode(errors="replace")
-        asks_to_wait = status in (429, 503)
+        asks_to_wait, packed = status in (429, 503), "".join(text.split())
         return Outcome(
             error=f"HTTP {status}",
             status=status,
             reply=self._mask(text)[:KEPT_REPLY] or None,
-            permanent=any(code == str(status) and words in text for code, words in self._permanent),
+            permanent=any(code == status and words in packed for code, words in self._permanent),
             outage=status >= 500 or status in (401, 403, 429),
             retry_after=_seconds(response.headers.get("Retry-After", "")) if asks_to_wait else None,
         )

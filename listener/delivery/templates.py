@@ -9,7 +9,7 @@ from jinja2.exceptions import SecurityError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from listener.config import TemplateFile
-from listener.delivery.values import to_text
+from listener.delivery.values import to_json, to_text
 from listener.errors import Problem, Unsendable
 
 Context = dict[str, Any]
@@ -24,6 +24,9 @@ class Missing(StrictUndefined):
 
     def __bool__(self) -> bool:  # type: ignore[override]
         return False
+
+    def __format__(self, _spec: str) -> str:
+        return str(self)  # which raises
 
 
 class Null(Missing):
@@ -53,10 +56,14 @@ class Sandbox(ImmutableSandboxedEnvironment):
 def _whole(value: Any) -> Any:
     if isinstance(value, Undefined):
         return None if isinstance(value, Null) else str(value)  # which raises
-    return list(value) if isinstance(value, Iterator) else value
+    if isinstance(value, dict):
+        return {name: _whole(item) for name, item in value.items()}
+    return list(map(_whole, value)) if isinstance(value, list | tuple | Iterator) else value
 
 
 def _printed(value: Any) -> str:
+    if isinstance(value, str):
+        return value
     return str(value) if isinstance(value, Undefined) else to_text(_whole(value))
 
 
@@ -66,6 +73,7 @@ _TEXT, _HTML = (
 )
 for _sandbox in _TEXT, _HTML:
     _sandbox.tests["none"] = lambda value: value is None or isinstance(value, Null)
+    _sandbox.policies["json.dumps_function"] = lambda value, **_: to_json(_whole(value)).decode()
 
 
 def compile_body(body: Any, path: str = "body", *, html: bool = False) -> Render:

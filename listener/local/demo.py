@@ -1,6 +1,7 @@
 """Runs a MongoDB, the mock and the listener as three processes, and pays sample orders."""
 
 import asyncio
+import fcntl
 import os
 import shlex
 import signal
@@ -36,7 +37,7 @@ Running. Ctrl-C stops it all. To try, in another terminal:
 
   curl -i {url} -d '{{"_id": "order_0"}}'
   {order}
-  {listener} status --config {settings}
+  {listener} status {settings}
 
   Operator's page  http://{admin}/
   Mock's inbox     {mock}/
@@ -81,6 +82,9 @@ async def _start(
         if not folder.exists():
             folder.mkdir(parents=True)
             (folder / ".gitignore").write_text("*\n")
+        fcntl.flock(stack.enter_context((folder / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise Problem(f"A demo is already running in {folder}. Stop it first.") from None
     except OSError as error:
         raise Problem(
             f"Cannot write to {folder}: {error.strerror}. Choose another --dir."
@@ -98,19 +102,20 @@ async def _start(
     settings.write_text(SETTINGS.format(**places))
     stack.callback(settings.unlink, missing_ok=True)
 
-    command = ["listener", "run", "--log=text", f"--config={own_settings or settings}"]
+    flags = ["--config", own_settings or str(settings)]
     if own_settings:
         # Whatever the file says, the demo uses its own server, and mails nobody.
-        command += [f"--mongodb-uri={uri}", "--database=orders", f"--admin={places['admin']}"]
+        flags += ["--mongodb-uri", uri, "--database", "orders"]
         for name in config.load(own_settings, sending=False).triggers:
             prefix = f"LISTENER_TRIGGERS__{name.replace('-', '_').upper()}__"
             env |= {f"{prefix}URL": places["url"], f"{prefix}START": "everything"}
+    command = ["listener", "run", "--log=text", f"--admin={places['admin']}", *flags]
     listener = await start("The listener", admin_port, *command)
 
     program = shlex.quote(os.path.relpath(Path(sys.executable).with_name("listener")))
     order = f"{program} order 10 --dir {shlex.quote(str(folder))}"
     order = "make order N=10" if "MAKELEVEL" in os.environ else order
-    names = {"order": order, "listener": program, "settings": shlex.quote(str(settings))}
+    names = {"order": order, "listener": program, "settings": shlex.join(flags)}
     print(WELCOME.format(mock=mock_url, **names, **places), flush=True)
     await pay(folder, SAMPLES)
     return {"MongoDB": server.process, "The mock": mock, "The listener": listener}

@@ -37,6 +37,7 @@ class Reports:
         size where that can be done. Also returns the names of those."""
         layout = self._layout
         # Leaving out the control documents by their ids would make the server fetch every one.
+        queries: dict[str, tuple[Collection, Document]]
         queries = {"owed": (layout.orders, layout.owed), "waiting": (layout.retries, UNPARKED)}
         queries |= {state: (layout.retries, STATES[state]) for state in ("dead", "held")}
         found = await asyncio.gather(*(self._count(*query, hurry) for query in queries.values()))
