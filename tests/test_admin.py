@@ -1,0 +1,122 @@
+"""The admin address: probes, metrics, and who may use the page."""
+
+import aiohttp
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestClient, TestServer
+from prometheus_client.parser import text_string_to_metric_families
+
+from listener.admin.guard import guard
+from listener.engine import worker
+from listener.service import Service
+from listener.store import reports
+from tests.support.shop import NO_RETRY, numbered
+from tests.support.waiting import until
+
+PAGE, ACT = ("GET", "/"), ("POST", "/api/confirmation/pause")
+
+
+async def test_metrics_count_what_happened(shop, mail, start, http):
+    await shop.paid("held")
+    listener = await start(NO_RETRY)
+    mail.answer = lambda each: 406 if each.id == "waiting" else 200
+    await shop.paid("a", "b", "waiting")
+    await listener.quiet()
+    await shop.set("a", confirmationEmailSent=False)
+    await listener.quiet()
+
+    async def scrape():
+        text = await (await http.get(f"{listener.url}/metrics")).text()
+        values = {
+            (sample.name.removeprefix("listener_"), sample.labels.get("outcome")): sample.value
+            for family in text_string_to_metric_families(text)
+            for sample in family.samples
+        }
+        return ("owed", None) in values and values
+
+    values = await until(scrape)
+    assert [values["attempts_total", name] for name in ("sent", "failed", "dead")] == [2, 1, 0]
+    expected = {"owed": 2, "waiting": 1, "dead": 0, "held": 1, "restored_flags_total": 1}
+    expected |= {"request_seconds_count": 3, "delivery_seconds_count": 2, "lease_held": 1}
+    expected |= {"breaker_open": 0, "paused": 0, "retries_paused": 0, "ready": 1}
+    assert {name: values[name, None] for name in expected} == expected
+
+
+async def test_a_count_that_takes_too_long_is_estimated(shop, start, monkeypatch):
+    await shop.paid(*numbered(5))
+    store = (await start()).worker.store
+    count = reports.Reports._count
+
+    async def slow_for_many(self, collection, query, hurry):
+        found = await count(self, collection, query, False)
+        return None if hurry and found > 3 else found
+
+    monkeypatch.setattr(reports.Reports, "_count", slow_for_many)
+    counts, estimated = await store.reports.counts(2, hurry=True)
+    assert counts == {"owed": 5, "waiting": 0, "dead": 0, "held": 5}
+    assert estimated == ["held", "owed"]
+
+
+async def test_a_stream_that_stands_still_fails_both_probes(start, http, monkeypatch):
+    listener = await start()
+
+    async def probes():
+        return [(await http.get(f"{listener.url}/{p}")).status for p in ("healthz", "readyz")]
+
+    assert await probes() == [200, 200]
+    monkeypatch.setattr(worker, "STALLED", 0)
+    assert await probes() == [503, 503]
+    faults = (await (await http.get(f"{listener.url}/healthz")).json())["faults"]
+    assert "stream has not advanced" in faults["confirmation"]
+
+
+async def test_a_task_that_dies_ends_the_listener(shop, logs, monkeypatch):
+    async def broken(_):
+        raise ZeroDivisionError
+
+    monkeypatch.setattr(worker.Worker, "sweep", broken)
+    with pytest.raises(ExceptionGroup) as raised:
+        await Service(shop.settings).run()
+    assert raised.group_contains(ZeroDivisionError)
+
+
+async def test_the_page_refuses_another_site(shop, start, http):
+    listener = await start()
+    url = f"{listener.url}{ACT[1]}"
+    assert (await http.post(url, headers={"Origin": "https://evil.example"})).status == 403
+    assert await shop.retry("listener_pause") is None
+    assert (await http.post(url, headers={"Origin": listener.url})).status == 200
+    assert await shop.retry("listener_pause")
+
+
+@pytest.mark.parametrize(
+    ("host", "token", "call", "headers", "status"),
+    [
+        ("127.0.0.1", None, PAGE, {}, 200),
+        ("127.0.0.1", None, PAGE, {"Host": "localhost:9081"}, 200),
+        ("127.0.0.1", None, PAGE, {"Host": "rebound.example:9081"}, 403),
+        ("127.0.0.1", None, PAGE, {"Host": "127.0.0.1.rebound.example"}, 403),
+        ("127.0.0.1", None, ACT, {"Origin": "null"}, 403),
+        ("127.0.0.1", None, ACT, {"Origin": "http://127.0.0.1:1"}, 403),
+        ("0.0.0.0", None, ("GET", "/healthz"), {"Host": "pod"}, 200),
+        ("0.0.0.0", None, ("GET", "/metrics"), {"Host": "pod"}, 200),
+        ("0.0.0.0", None, PAGE, {}, 403),
+        ("0.0.0.0", None, ACT, {}, 403),
+        ("0.0.0.0", "t0ken", ("GET", "/readyz"), {}, 200),
+        ("0.0.0.0", "t0ken", PAGE, {}, 401),
+        ("0.0.0.0", "t0ken", ACT, {"Authorization": "Bearer wrong"}, 401),
+        ("0.0.0.0", "t0ken", ACT, {"Authorization": "Bearer t0ken"}, 200),
+        ("0.0.0.0", "t0ken", PAGE, {"Authorization": aiohttp.encode_basic_auth("", "t0ken")}, 200),
+        ("0.0.0.0", "t0ken", ACT, {"Authorization": "Bearer t0ken", "Origin": "http://x"}, 403),
+    ],
+)
+async def test_who_may_use_the_address(host, token, call, headers, status):
+    """The guard is told the address; the test itself listens only on loopback."""
+
+    async def answer(_):
+        return web.Response()
+
+    app = web.Application(middlewares=[guard(host, token)])
+    app.router.add_route("*", "/{path:.*}", answer)
+    async with TestClient(TestServer(app)) as client:
+        assert (await client.request(*call, headers=headers)).status == status

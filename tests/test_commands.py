@@ -1,0 +1,169 @@
+"""The operator's commands, as processes, with and without a running listener."""
+
+import asyncio
+import datetime
+import uuid
+
+from bson import ObjectId
+
+from tests.support.shop import DONE, NO_RETRY
+from tests.support.waiting import until
+
+
+async def one_of_each(shop, mail, start):
+    await shop.paid("held")
+    listener = await start(NO_RETRY, "permanent_statuses = [422]")
+    mail.answer = lambda each: {"waiting": 406, "dead": 422}.get(each.id, 200)
+    await shop.paid("sent", "waiting", "dead")
+    await shop.place("typo", paymentStatus="Paid", email="bob@example.com")
+    await listener.quiet()
+    mail.answer = 200
+    return listener
+
+
+async def story(shop, *arguments):
+    [told] = (await shop.cli("show", "--json", *arguments)).json["orders"]
+    return told
+
+
+async def test_status_and_show_explain_every_state(shop, mail, start):
+    listener = await one_of_each(shop, mail, start)
+    [status] = (await shop.cli("status", "--json")).json["triggers"]
+    assert [status[name] for name in ("owed", "waiting", "dead", "held")] == [3, 1, 1, 1]
+    assert {each["error"] for each in status["errors"]} == {"HTTP 406", "HTTP 422"}
+    assert status["oldest_unsent_seconds"] > 0
+    assert status["lease_holder"]
+    await listener.stop()
+
+    await shop.paid("owed")
+    states = ["held", "sent", "waiting", "dead", "owed"]
+    held, sent, waiting, _, owed = told = await asyncio.gather(*(story(shop, s) for s in states))
+    assert [each["state"] for each in told] == states
+    assert "listener release" in held["summary"]
+    assert sent["receipt"]["messageId"].startswith("message_")
+    assert waiting["retry"]["last_error"] == "HTTP 406"
+    assert waiting["retry"]["next_try"] > waiting["retry"]["last_try"]
+    assert "no listener is running" in owed["summary"]
+
+    table, typo = await asyncio.gather(
+        shop.cli("status"), shop.cli("show", "--where", "email=bob@example.com")
+    )
+    row = table.out.splitlines()[1].split()
+    assert row[:5] + row[6:] == ["confirmation", "4", "1", "1", "1", "on", "on", "nobody"]
+    assert '{"paymentStatus": "paid"}' in typo.out
+    assert 'paymentStatus is "Paid"' in typo.out
+
+
+async def test_an_id_is_typed_as_it_is_seen(shop):
+    ids = [ObjectId(), uuid.uuid4(), 12, "007", "7", 7]
+    await shop.place(*ids)
+    *found, twice, none = await asyncio.gather(
+        *(story(shop, str(each)) for each in ids[:4]), shop.cli("show", "7"), shop.cli("show", "8")
+    )
+    assert [each["id"] for each in found] == [str(each) for each in ids[:4]]
+    assert "There is no order '8'" in none.problem
+    assert "fits 2 orders" in twice.problem
+    spellings = twice.problem.split("'")[3::2]
+    told = await asyncio.gather(*(story(shop, spelling) for spelling in spellings))
+    assert len({each["handle"] for each in told}) == 2
+
+
+async def test_retry_release_skip_and_resend(shop, mail, start):
+    listener = await one_of_each(shop, mail, start)
+    refusals = await asyncio.gather(
+        shop.cli("retry", "waiting", "held"),
+        shop.cli("retry", "--dead", typed="n\n"),
+        shop.cli("release"),
+        shop.cli("resend", "typo"),
+        shop.cli("skip", "dead", "--done=other"),
+    )
+    causes = ["it is held", "Nothing was changed", "add --yes", "it is not owed", "same --config"]
+    for cause, refusal in zip(causes, refusals, strict=True):
+        assert cause in refusal.problem
+    assert "1 dead orders of confirmation will be retried" in refusals[1].err
+    await listener.quiet()
+    assert mail.sent == ["sent"]
+
+    results = await asyncio.gather(
+        shop.cli("retry", "--dead", "--json", typed="y\n"),
+        shop.cli("release", "--yes", "--json"),
+        shop.cli("skip", "waiting", "--json"),
+        shop.cli("resend", "sent", "--json"),
+    )
+    for past, result in zip(["retried", "released", "skipped", "resent"], results, strict=True):
+        assert result.json == {"trigger": "confirmation", past: 1}
+    await shop.flagged("dead", "held", "waiting")
+    await shop.set("waiting", "sent", **{DONE: False})
+    await listener.quiet()
+    assert sorted(mail.sent) == ["dead", "held", "sent", "sent"]
+    assert mail.repeats() == 0
+    assert (await story(shop, "waiting"))["state"] == "skipped"
+    assert await shop.retries.count_documents({"docId": {"$exists": True}}) == 0
+
+
+async def test_since_chooses_by_object_id_or_by_a_named_date(shop, mail, start):
+    now = datetime.datetime.now(datetime.UTC)
+    old = ObjectId.from_datetime(now - datetime.timedelta(days=9))
+    new = ObjectId.from_datetime(now - datetime.timedelta(days=1))
+    await shop.paid(old, paidAt=old.generation_time)
+    await shop.paid(new, paidAt=now)
+    await shop.paid("named", paidAt=now)
+    listener = await start()
+    assert "--date-field" in (await shop.cli("release", "--since=2d", "-y")).problem
+    assert (await shop.cli("skip", "named")).out == "1 skipped.\n"
+    assert (await shop.cli("release", "--since=2d", "-y")).out == "1 released.\n"
+    assert await shop.retry(old, parked="held")
+    later = await shop.cli("release", "--since=10d", "--date-field=paidAt", "-y", "--json")
+    assert later.json["released"] == 1
+    await shop.flagged(old, new)
+    await listener.quiet()
+    assert sorted(mail.sent) == [str(old), str(new)]
+
+
+async def test_a_pause_outlasts_a_restart_and_resume_sends_or_holds(shop, mail, start):
+    listener = await start()
+    await shop.cli("pause")
+    await shop.paid("a")
+    await listener.caught_up()
+    await listener.stop()
+    listener = await start()
+    assert "sending is paused" in (await story(shop, "a"))["summary"]
+    assert mail.requests == []
+    resumed = await shop.cli("resume", typed="y\n")
+    assert "1 owed orders will be sent" in resumed.err
+    await shop.flagged("a")
+
+    await shop.cli("pause")
+    await shop.paid("imported")
+    assert (await shop.cli("resume", "--hold", "--yes", "--json")).json["held"]
+    await shop.paid("b")
+    await until(lambda: "b" in mail.sent)
+    await listener.quiet()
+    assert mail.sent == ["a", "b"]
+    assert await shop.retry("imported", parked="held")
+
+
+async def test_an_action_needs_a_trigger_where_there_are_several(shop):
+    shop.configure("[triggers.shipping]", 'when = {}\ndone = "told"\nurl = "${NOT_SET_HERE}"')
+    await shop.place("a")
+    assert "Add --trigger" in (await shop.cli("skip", "a")).problem
+    assert (await shop.cli("skip", "a", "--trigger=shipping")).code == 0
+    assert (await shop.orders.find_one())["told"] is True
+
+
+async def test_check_reports_what_a_start_would_do_and_changes_nothing(shop, mail):
+    await shop.paid("a", "b")
+    shop.configure('headers = { X-Key = "hunter2" }', 'body = { to = "{{ doc.email }}" }')
+    good = await shop.cli("check")
+    assert good.code == 0
+    for part in "replica set", "not indexed yet", "would send 0 and hold 2", "X-Key: ***":
+        assert part in good.out
+    assert '{"to":"ada@example.com"}' in good.out
+    shop.configure('start = "everything"', 'body = { to = "{{ doc.mail }}" }')
+    bad = await shop.cli("check")
+    assert bad.code == 1
+    assert "would send 2 and hold 0" in bad.out
+    assert "no field 'mail'" in bad.out
+    assert await shop.db.list_collection_names() == ["inbound"]
+    assert list(await shop.orders.index_information()) == ["_id_"]
+    assert mail.requests == []
