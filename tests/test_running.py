@@ -62,7 +62,7 @@ async def test_what_stops_a_start_is_said_in_one_line(shop):
             ],
             "when is not a valid query": ["run"],
             "concurrency is '0' but must be": ["run", "--concurrency=0"],
-            "Unknown option: tsl": ["run", f"--mongodb-uri={dead}?tsl=true"],
+            "Unknown option. Did you mean one of (tls": ["run", f"--mongodb-uri={dead}?tsl=true"],
             "Cannot reach a MongoDB primary": ["status", f"--mongodb-uri={dead}"],
         }
         results = await asyncio.gather(*(shop.cli(*arguments) for arguments in cases.values()))

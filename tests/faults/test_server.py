@@ -1,0 +1,133 @@
+"""One server that goes away, goes silent, or loses things."""
+
+import signal
+
+import pytest
+
+from listener.local.mongod import Server
+from tests.faults.clusters import fail_point, kill, started
+from tests.support.shop import numbered
+from tests.support.waiting import until
+
+
+async def test_a_server_that_is_down_at_the_start_and_later_crashes(drill, server):
+    await (await drill.begin()).end()
+    await drill.more_paid()
+    await server.stop()
+    listener = await drill.listener(ready=False)
+    await listener.logged("Cannot reach a MongoDB primary")
+    assert await listener.probe(drill.http, "readyz") == 503
+    assert await listener.probe(drill.http, "healthz") == 200
+    await server.start()
+    await drill.flowing()
+    await kill(server)
+    await server.start()
+    await drill.flowing()
+    await listener.answers(drill.http, "readyz", 200)
+    await drill.judge("Server down at the start, then killed and restarted")
+
+
+async def test_a_server_that_goes_silent(drill, server):
+    listener = await drill.begin()
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        await listener.logged("Cannot reach a MongoDB primary")
+        assert await listener.probe(drill.http, "readyz") == 503
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    await drill.flowing()
+    await drill.judge("Server silent on open connections")
+
+
+async def test_a_stream_that_lost_its_history(drill, server):
+    """The server answers each stream with ChangeStreamHistoryLost, until that is turned off."""
+    listener = await drill.begin()
+    lost = {"failCommands": ["getMore"], "errorCode": 286, "appName": "fireretry"}
+    await fail_point(server, "failCommand", "alwaysOn", **lost)
+    try:
+        await listener.answers(drill.http, "readyz", 503)
+        await drill.flowing()
+        await listener.answers(drill.http, "healthz", 503)
+    finally:
+        await fail_point(server, "failCommand", "off")
+    await listener.answers(drill.http, "readyz", 200)
+    await drill.judge("Every stream fails for 30 s", also="scans deliver; /healthz fails")
+
+
+async def test_a_lost_oplog(drill, shop, server, client):
+    listener = await drill.begin()
+    listener.child.send_signal(signal.SIGSTOP)
+    await drill.more_paid()
+    oplog, cut = client.local["oplog.rs"], (await client.admin.command("ping"))["operationTime"]
+    await client.admin.command("replSetResizeOplog", 1, size=990.0)
+
+    async def has_rolled_over():
+        await shop.db.filler.insert_one({"bytes": bytes(15 * 2**20)})
+        await shop.db.filler.delete_many({})
+        await client.admin.command("fsync")
+        return (await oplog.find_one(projection=["ts"]))["ts"] > cut
+
+    await until(has_rolled_over, 240)
+    listener.child.send_signal(signal.SIGCONT)
+    await drill.flowing()
+    await drill.judge("Oplog rolls over while the listener is frozen", repeats=64)
+
+
+@pytest.mark.parametrize("how", ["dropped", "renamed"])
+async def test_the_orders_go_away(drill, shop, mail, how):
+    listener = await drill.begin()
+    await drill.stop_paying()
+    await until(lambda: drill.paid <= set(mail.sent))
+    await (shop.orders.drop() if how == "dropped" else shop.orders.rename("archive"))
+    drill.pay()
+    await drill.flowing()
+
+    async def is_indexed_again():
+        return len(await shop.orders.index_information()) == 2
+
+    await until(is_indexed_again)
+    assert await listener.probe(drill.http, "readyz") == 200
+    await drill.judge(f"Orders collection {how}")
+
+
+@pytest.mark.parametrize("how", ["dropped", "wiped"])
+async def test_the_retry_collection_goes_away(drill, shop, mail, how):
+    """What is owed at that moment can no longer be told from the old orders, so it is held."""
+    old = numbered(2000, "old")
+    await shop.paid(*old)
+    listener = await drill.begin()
+    await (shop.retries.drop() if how == "dropped" else shop.retries.delete_many({}))
+    await listener.logged("HELD", 2)
+    await drill.flowing()
+    held = await shop.retries.distinct("_id", {"parked": "held"})
+    assert set(old) <= set(held)
+    assert not set(old) & set(mail.sent)
+    also = f"2,000 old orders held again, and {len(held) - len(old)} new ones with them"
+    await drill.judge(f"Retry collection {how}", parked=held, also=also)
+
+
+async def test_the_leases_and_receipts_are_dropped(drill, shop):
+    await drill.begin()
+    await drill.listener()
+    await shop.db.listener_leases.drop()
+    await shop.receipts.drop()
+    await drill.flowing(60)
+    await drill.judge("Leases and receipts dropped, with a standby")
+
+
+async def test_the_whole_database_is_dropped(drill, shop, mail, client):
+    listener = await drill.begin()
+    await drill.stop_paying()
+    await shop.flagged(*drill.paid)
+    await client.drop_database(shop.db)
+    await until(lambda: shop.retry("listener_start", complete=True))
+    drill.pay()
+    await drill.flowing()
+    await listener.answers(drill.http, "readyz", 200)
+    await drill.judge("Database dropped")
+
+
+async def test_a_standalone_server_is_refused(shop, build, tmp_path):
+    async with started(Server(build, tmp_path / "alone")) as [alone]:
+        refusal = await shop.cli("run", f"--mongodb-uri={alone.uri}")
+    assert "standalone server, which has no change streams" in refusal.problem

@@ -1,0 +1,118 @@
+"""Both pages, in Chromium. SCREENSHOTS=folder keeps a picture of each."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from playwright.async_api import async_playwright, expect
+from yarl import URL
+
+from email_mock.app import make_app
+from email_mock.mailbox import Behaviour, Mailbox
+from tests.support.shop import NO_RETRY, numbered
+from tests.support.waiting import until
+
+HOSTILE = "<img src=x onerror=\"document.title='run'\">"
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+async def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert program, "Install chromium."
+    async with async_playwright() as playwright:
+        yield await playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+async def page(browser, request, tmp_path):
+    page = await browser.new_page(viewport={"width": 1200, "height": 760})
+    errors, hosts = [], set()
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("request", lambda each: hosts.add(URL(each.url).host))
+    page.on("dialog", lambda dialog: dialog.accept())
+    yield page
+    folder = Path(os.environ.get("SCREENSHOTS", tmp_path))
+    await page.screenshot(path=folder / f"{request.node.originalname}.png")
+    await page.close()
+    assert errors == []
+    assert hosts == {"127.0.0.1"}
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+async def test_the_page_shows_orders_and_acts_on_them(shop, mail, start, page):
+    await shop.paid("old")
+    listener = await start(NO_RETRY)
+    mail.answer = lambda each: 200 if "order" in each.id else web.Response(status=406, text=HOSTILE)
+    await shop.paid(*numbered(5), "again", HOSTILE)
+    await shop.place("typo", paymentStatus="Paid", email="bob@example.com")
+    await page.goto(listener.url)
+    for name, text in {"owed": "3", "waiting": "2", "held": "1", "sent-total": "5 sent"}.items():
+        await expect(page.locator(f"#{name}")).to_have_text(text)
+    rows = page.locator("#rows tr")
+    await expect(rows.filter(has_text="again")).to_contain_text(f"HTTP 406{HOSTILE}")
+    await expect(page.locator("img")).to_have_count(0)
+    assert max(
+        await page.locator("#chart .sent").evaluate_all("all => all.map(e => e.clientHeight)")
+    )
+
+    mail.answer = 200
+    await button(rows.filter(has_text="again"), "Retry").click()
+    await expect(rows).to_have_count(1)
+    await button(rows, "Skip").click()
+    await shop.flagged("again", HOSTILE)
+    await button(page, "Held").click()
+    await button(rows, "Release").click()
+    await shop.flagged("old")
+    assert sorted(mail.sent) == ["again", "old", *numbered(5)]
+
+    await page.fill("#query", "email=bob@example.com")
+    await button(page, "Look up").click()
+    await expect(page.locator("#stories")).to_contain_text('paymentStatus is "Paid"')
+    await button(page, "Pause").click()
+    await until(lambda: shop.retry("listener_pause"))
+    await button(page, "Resume").click()
+    await shop.retry_gone("listener_pause")
+
+
+async def test_the_page_works_with_a_token(shop, start, page):
+    listener = await start(top='admin_token = "t0ken"')
+    await page.goto(listener.url.replace("//", "//operator:t0ken@"))
+    await button(page, "Pause").click()
+    await until(lambda: shop.retry("listener_pause"))
+    await expect(page.locator("#badges")).to_contain_text("Paused")
+
+
+async def test_another_site_can_neither_read_nor_act(shop, mail, start, page):
+    listener = await start()
+    mail.answer = lambda _: web.Response(text="Another site")
+    await page.goto(mail.url)
+    tried = await page.evaluate(
+        """async (url) => {
+            await fetch(`${url}/api/confirmation/pause`, {method: "POST", mode: "no-cors"});
+            return fetch(`${url}/api/status`).then(() => "read", () => "blocked");
+        }""",
+        listener.url,
+    )
+    assert tried == "blocked"
+    assert await shop.retry("listener_pause") is None
+
+
+async def test_the_inbox_shows_mails_as_text(page, http):
+    mailbox = Mailbox(Behaviour(failure_rate=1))
+    async with TestServer(make_app(mailbox)) as mock:
+        await page.goto(str(mock.make_url("/")))
+        await http.post(mock.make_url("/"), json={"to": "ada@example.com", "subject": HOSTILE})
+        mailbox.behaviour.failure_rate = 0
+        await http.post(mock.make_url("/"), json={"_id": "order_1", "email": "bob@example.com"})
+        mails = page.locator("#list button")
+        await expect(mails).to_contain_text(["Order order_1200 accepted", f"{HOSTILE}406 refused"])
+        await mails.last.click()
+        await expect(page.locator("#mail h2")).to_have_text(HOSTILE)
+        await expect(page.locator("img")).to_have_count(0)
