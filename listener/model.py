@@ -30,6 +30,7 @@ class Order:
 
     key: Key
     document: bytes | None = None  # raw BSON; None unless the order is owed
+    size: int = 0  # of the document, which is let go once it is sent
     retry: Retry | None = None
     receipt: Receipt | None = None
     unreadable: str | None = None  # why the server could not say whether it is owed

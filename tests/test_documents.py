@@ -7,6 +7,8 @@ import bson
 from bson import DatetimeMS, Decimal128, Int64, MaxKey, MinKey, ObjectId, Timestamp
 from bson.raw_bson import RawBSONDocument
 
+from listener.engine import pipeline
+from listener.store.ledger import Ledger
 from tests.support.shop import DONE, PAID, numbered
 from tests.support.waiting import until
 
@@ -105,3 +107,18 @@ async def test_a_collation_applies_to_when(shop, mail, start):
     await shop.set("A", paymentStatus="PAID")
     await shop.flagged("A")
     assert mail.sent == ["A"]
+
+
+async def test_large_orders_are_flagged_in_smaller_batches(shop, start, monkeypatch):
+    batches, flag = [], Ledger.flag
+
+    async def note_and_flag(ledger, results):
+        batches.append(len(results))
+        await flag(ledger, results)
+
+    monkeypatch.setattr(Ledger, "flag", note_and_flag)
+    monkeypatch.setattr(pipeline, "SETTLE_BYTES", 35_000)
+    await shop.paid(*numbered(12), note="x" * 10_000)
+    await start('start = "everything"')
+    await shop.flagged(*numbered(12))
+    assert max(batches) <= 3

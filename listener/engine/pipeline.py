@@ -1,6 +1,8 @@
 """Takes keys from the queue through load, send and settle."""
 
 import asyncio
+import bisect
+import itertools
 import math
 import time
 from collections import deque
@@ -30,6 +32,7 @@ BATCH = 500
 SETTLES = 2  # at once: the server works on one batch while the next is being sent
 SETTLE_GAP = 0.1
 LANE_BYTES = 24 * 2**20  # a lane loads no more while it holds this much
+SETTLE_BYTES = 64 * 2**20  # a flag rewrites its whole order, and a batch must end within a timeout
 TICK = 0.02
 KEPT_FOR_NEW = 32  # one part in so many, of the slots and of the window
 # New orders go first three times in four, so that no lane starves.
@@ -104,7 +107,7 @@ class Pipeline:
                     self._start_load(lane, count)
         while self._worth_settling(now):
             self._settle_after = now + SETTLE_GAP
-            batch, self._finished = self._finished[:BATCH], self._finished[BATCH:]
+            batch, self._finished = _next_batch(self._finished)
             self._settling += 1
             self._tasks.create_task(self._settle(batch))
 
@@ -174,7 +177,7 @@ class Pipeline:
         step = decisions.after_load(order)
         if step is Step.SEND:
             track.ready.append((order, now))
-            track.size += len(order.document or b"")
+            track.size += order.size
         elif step is Step.LEAVE:
             self.queue.done(order.key)
         else:
@@ -190,7 +193,7 @@ class Pipeline:
         track, stale = self._tracks[lane], []
         while track.ready and track.ready[0][1] < loaded_before:
             order, _ = track.ready.popleft()
-            track.size -= len(order.document or b"")
+            track.size -= order.size
             stale.append((order.key, order.since))
         self.queue.put_back(lane, stale)
 
@@ -229,7 +232,7 @@ class Pipeline:
         )
         self._events.attempted(result, outcome)
         self._events.breaker(breaker.is_open)
-        track.size -= len(order.document or b"")
+        track.size -= order.size
         order.document = None
         track.sending -= 1
         self._sending -= 1
@@ -264,3 +267,9 @@ class Pipeline:
             self.queue.changed.set()
         else:
             self._events.recovered("settle")
+
+
+def _next_batch(results: list[Result]) -> tuple[list[Result], list[Result]]:
+    sizes = list(itertools.accumulate(result.order.size for result in results[:BATCH]))
+    count = bisect.bisect(sizes, SETTLE_BYTES)  # never 0, as no order is that large
+    return results[:count], results[count:]

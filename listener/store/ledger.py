@@ -59,7 +59,7 @@ class Ledger:
             owed, complete = owed + again, complete and all_read
         for document in split(owed):
             if order := orders.get(key := Key.leading(document)):
-                order.key, order.document = key, document
+                order.key, order.document, order.size = key, document, len(document)
         loaded = [order for order in orders.values() if complete or order.document]
         return loaded, layout.read_controls(controls)
 

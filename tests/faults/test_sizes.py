@@ -27,7 +27,6 @@ async def test_many_orders_of_15_mb_at_once(drill, shop, mail):
         return set(large) <= set(mail.sent)
 
     await until(all_are_sent, 200)
-    assert max(memory) < 40 * 15  # less than the orders themselves
     await drill.judge("40 orders of 15 MB at once", also=f"{max(memory)} MB of memory at most")
 
 

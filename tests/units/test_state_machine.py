@@ -54,7 +54,9 @@ class Orders(RuleBasedStateMachine):
         for key in self.queue.take(lane, most):
             retry = replace(self.retries[key]) if key in self.retries else None
             receipt = Receipt(None) if key in self.receipts else None
-            order = Order(key, b"order" if self.is_owed(key) else None, retry, receipt)
+            order = Order(
+                key, b"order" if self.is_owed(key) else None, retry=retry, receipt=receipt
+            )
             step = after_load(order)
             if step is Step.SEND:
                 assert self.is_owed(key)
