@@ -1,6 +1,7 @@
 """Both pages, in Chromium. SCREENSHOTS=folder keeps a picture of each."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -79,6 +80,16 @@ async def test_the_page_shows_orders_and_acts_on_them(shop, mail, start, page):
     await until(lambda: shop.retry("listener_pause"))
     await button(page, "Resume").click()
     await shop.retry_gone("listener_pause")
+
+
+async def test_a_look_up_works_before_the_first_counts_have_come(shop, start, page):
+    listener = await start()
+    await shop.place("a")
+    await page.route(re.compile("api/status"), lambda _: None, times=1)
+    await page.goto(listener.url)
+    await page.fill("#query", "a")
+    await button(page, "Look up").click()
+    await expect(page.locator("#stories")).to_contain_text("not owed")
 
 
 async def test_the_page_works_with_a_token(shop, start, page):

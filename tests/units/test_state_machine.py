@@ -116,7 +116,16 @@ class Orders(RuleBasedStateMachine):
         assert self.retries[HELD].parked == "held"
 
     def teardown(self):
-        """With no further hint, each owed order ends sent or with a retry document."""
+        """With no further hint, each owed order ends sent or with a retry document. Erasing
+        every flag then mails nobody again."""
+        self.work_off()
+        assert set(filter(self.is_owed, KEYS)) <= self.retries.keys()
+        for key in KEYS:
+            self.the_shop_writes(key, Lane.NEW, "erase the flag")
+        self.work_off()
+        self.only_a_crash_repeats_a_mail_and_a_hold_is_never_lifted()
+
+    def work_off(self):
         while self.results or self.loaded or any(self.queue.lanes):
             if self.results:
                 self.settle()
@@ -124,7 +133,6 @@ class Orders(RuleBasedStateMachine):
                 self.send(Outcome(status=200))
             else:
                 self.load(3)
-        assert set(filter(self.is_owed, KEYS)) <= self.retries.keys()
 
 
 TestOrders = Orders.TestCase

@@ -125,6 +125,7 @@ function showStory(story) {
 }
 
 async function lookUp() {
+  if (!$("trigger").length) await refresh();
   try {
     $("stories").replaceChildren(...(await api(ofTrigger("orders"), { q: $("query").value })).map(showStory));
   } catch (error) {
