@@ -76,7 +76,7 @@ class Service:
                 await server.describe(mongo)
                 await server.require_privileges(mongo, self.settings)
                 for worker in self.workers:
-                    await server.require_valid_query(worker.store.layout)
+                    await server.require_fit(worker.store.layout)
             except Denied:
                 raise
             except Unavailable as problem:

@@ -58,10 +58,12 @@ async def test_an_id_is_typed_as_it_is_seen(shop):
     ids = [ObjectId(), uuid.uuid4(), 12, "007", "7", 7]
     await shop.place(*ids)
     *found, twice, none = await asyncio.gather(
-        *(story(shop, str(each)) for each in ids[:4]), shop.cli("show", "7"), shop.cli("show", "8")
+        *(story(shop, str(each)) for each in ids[:4]),
+        shop.cli("show", "7"),
+        shop.cli("show", '{"$binary":{}}'),
     )
     assert [each["id"] for each in found] == [str(each) for each in ids[:4]]
-    assert "There is no order '8'" in none.problem
+    assert "There is no order" in none.problem
     assert "fits 2 orders" in twice.problem
     spellings = twice.problem.split("'")[3::2]
     told = await asyncio.gather(*(story(shop, spelling) for spelling in spellings))
@@ -107,11 +109,13 @@ async def test_since_chooses_by_object_id_or_by_a_named_date(shop, mail, start):
     new = ObjectId.from_datetime(now - datetime.timedelta(days=1))
     await shop.paid(old, paidAt=old.generation_time)
     await shop.paid(new, paidAt=now)
-    await shop.paid("named", paidAt=now)
+    await shop.paid("undated")
     listener = await start()
-    assert "--date-field" in (await shop.cli("release", "--since=2d", "-y")).problem
-    assert (await shop.cli("skip", "named")).out == "1 skipped.\n"
-    assert (await shop.cli("release", "--since=2d", "-y")).out == "1 released.\n"
+    assert "from x" in (await shop.cli("release", "--since=2d", "--date-field=x", "-y")).problem
+    assert (await shop.cli("release", "--since=2207-01-01", "-y")).out == "0 released.\n"
+    first = await shop.cli("release", "--since=2d", "-y")
+    assert first.out == "1 released.\n"
+    assert "1 orders have no such date" in first.err
     assert await shop.retry(old, parked="held")
     later = await shop.cli("release", "--since=10d", "--date-field=paidAt", "-y", "--json")
     assert later.json["released"] == 1
@@ -141,6 +145,14 @@ async def test_a_pause_outlasts_a_restart_and_resume_sends_or_holds(shop, mail, 
     await listener.quiet()
     assert mail.sent == ["a", "b"]
     assert await shop.retry("imported", parked="held")
+
+
+async def test_pause_and_check_doubt_a_database_that_is_empty(shop):
+    paused, checked = await asyncio.gather(shop.cli("pause"), shop.cli("check"))
+    assert "nothing was changed" in paused.problem
+    assert "Is --config right?" in paused.err
+    assert "WARNING" in checked.out
+    assert await shop.db.list_collection_names() == []
 
 
 async def test_an_action_needs_a_trigger_where_there_are_several(shop):

@@ -89,14 +89,37 @@ async def test_a_validator_that_refuses_one_flag_parks_that_order_alone(shop, ma
     assert len(mail.requests) == 21
 
 
-async def test_an_order_on_which_when_fails_does_not_stop_the_others(shop, mail, start):
-    await start('when = { "$expr" = { "$gt" = [{ "$toInt" = "$total" }, 0] } }')
+async def test_an_order_on_which_when_fails_does_not_stop_the_others(shop, mail, start, logs):
+    await shop.place("old bad", total="twelve")
+    await shop.place("old", total="12")
+    await shop.place("free", total="0")
+    listener = await start('when = { "$expr" = { "$gt" = [{ "$toInt" = "$total" }, 0] } }')
     await shop.place("bad", total="twelve")
     await shop.place("good", total="12")
     await shop.flagged("good")
     parked = await shop.retry_having("bad", parked="dead")
     assert parked["lastError"].startswith("The order cannot be read.")
-    assert mail.sent == ["good"]
+    assert "twelve" not in str(logs)
+    await listener.stop()
+
+    await shop.set("free", total="1")
+    await (await start()).quiet()
+    assert mail.sent == ["good", "free"]
+    [status] = (await shop.cli("status", "--json")).json["triggers"]
+    assert (status["owed"], status["dead"], status["held"]) == (3, 1, 2)
+    assert "cannot be read" in (await shop.cli("show", "bad")).out
+
+
+async def test_a_dotted_flag_under_an_array_is_owed(shop, mail, start):
+    await shop.paid("old", mails=[])
+    await (await start('done = "mails.sent"')).stop()
+    shapes = {"empty": [], "list": ["x"], "null": None, "table": {}, "done": {"sent": "today"}}
+    for order, mails in shapes.items():
+        await shop.paid(order, mails=mails)
+    listener = await start()
+    await listener.quiet()
+    assert sorted(mail.sent) == ["empty", "list", "null", "table"]
+    assert await shop.retries.distinct("_id", {"parked": "dead"}) == ["empty", "list", "null"]
 
 
 async def test_a_collation_applies_to_when(shop, mail, start):

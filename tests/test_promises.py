@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from listener.config.schema import WINDOW
 from listener.store.ledger import Ledger
 from tests.support.shop import DONE, NO_RETRY, PAID, numbered
@@ -210,6 +212,18 @@ async def test_a_new_order_overtakes_a_backlog(shop, mail, start):
     await shop.paid("zzz")
     await until(lambda: "zzz" in mail.sent)
     assert mail.sent.index("zzz") < 450
+
+
+@pytest.mark.parametrize("unpaid", [100, 1500])
+async def test_a_new_order_among_unpaid_ones_overtakes_a_slow_backlog(shop, mail, start, unpaid):
+    await shop.paid(*numbered(400))
+    await start('start = "everything"', "rate_limit = 2")
+    await until(lambda: mail.requests)
+    orders = [{"_id": each} for each in numbered(unpaid, "unpaid")]
+    orders.insert(unpaid // 2, {"_id": "zzz"} | PAID)
+    await shop.orders.insert_many(orders)
+    await until(lambda: "zzz" in mail.sent)
+    assert mail.sent.index("zzz") < 20
 
 
 async def test_sending_stops_at_the_window_while_nothing_can_be_recorded(

@@ -2,6 +2,8 @@
 
 import datetime
 
+import pytest
+
 from listener.local.processes import free_port
 from listener.store.ledger import now_ms
 from tests.support.shop import NO_RETRY, PAID
@@ -126,3 +128,23 @@ async def test_what_is_stored_in_format_1_is_understood(shop, mail, start):
     await listener.quiet()
     assert sorted(mail.sent) == ["listener_pause", "new", "waiting"]
     await shop.flagged("sent")
+
+
+@pytest.mark.parametrize("document", [{"_id": 1, "job": "charge"}, typed("old", type="shipping")])
+async def test_another_programs_collection_is_not_taken_over(shop, document):
+    await shop.retries.insert_one(document)
+    assert "retry_collection to a new name" in (await shop.cli("run")).problem
+    assert await shop.retries.find().to_list(None) == [document]
+
+
+async def test_a_receipt_does_not_count_for_another_collection(shop, mail, start):
+    listener = await start()
+    await shop.paid(1)
+    await shop.flagged(1)
+    await listener.stop()
+    shop.orders = shop.db.orders_v2
+    await start('collection = "orders_v2"')
+    await shop.paid(1)
+    await shop.flagged(1)
+    assert mail.sent == [1, 1]
+    assert mail.repeats() == 0

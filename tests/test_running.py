@@ -63,6 +63,7 @@ async def test_what_stops_a_start_is_said_in_one_line(shop):
             "when is not a valid query": ["run"],
             "concurrency is '0' but must be": ["run", "--concurrency=0"],
             "Unknown option. Did you mean one of (tls": ["run", f"--mongodb-uri={dead}?tsl=true"],
+            "percent-encode the password": ["run", f"--mongodb-uri={dead}hunter2@127.0.0.1/"],
             "Cannot reach a MongoDB primary": ["status", f"--mongodb-uri={dead}"],
         }
         results = await asyncio.gather(*(shop.cli(*arguments) for arguments in cases.values()))

@@ -3,10 +3,14 @@
 import asyncio
 import datetime
 
+import pytest
 from aiohttp import web
 from bson import ObjectId
 from standardwebhooks import Webhook
 
+from listener.store.mongo import Mongo
+from listener.store.server import scan_is_indexed
+from listener.store.trigger import TriggerStore
 from tests.support.shop import EXAMPLES, PAID
 from tests.support.waiting import until
 
@@ -111,3 +115,24 @@ async def test_no_secret_reaches_a_log_a_page_or_a_stored_error(
         shown.append(await (await http.get(f"{listener.url}/{path}", raise_for_status=True)).text())
     assert "k3y" not in "".join(shown)
     assert "ada@example.com" not in str(logs)
+
+
+@pytest.mark.parametrize("done", ["told", "mails.order.told"])
+@pytest.mark.parametrize(
+    "when",
+    [
+        '{ a = 1, b = { "$gt" = 2 } }',
+        '{ a = { "$ne" = 1 } }',
+        '{ "$or" = [{ a = 1 }, { b = { "$type" = "date" } }], c = 1 }',
+        '{ a = 1, "$expr" = { "$gte" = ["$b", "$c"] } }',
+    ],
+)
+async def test_the_scan_uses_the_index_that_is_built_for_it(shop, when, done):
+    shop.configure(f"when = {when}", f'done = "{done}"')
+    await shop.place("a")
+    mongo = Mongo(shop.uri, shop.db.name)
+    store = TriggerStore(mongo, shop.settings.triggers["confirmation"])
+    assert not await scan_is_indexed(store.layout)
+    await store.indexes.owed.build()
+    assert await scan_is_indexed(store.layout)
+    await mongo.close()

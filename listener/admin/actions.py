@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from bson import ObjectId
 
 from listener.admin.lookup import story
-from listener.engine.settling import single_out
-from listener.errors import Problem
+from listener.errors import Problem, single_out
 from listener.keys import Key, frame
 from listener.model import Order, Sent
 from listener.store.layout import MARKER, keys_in
 from listener.store.mongo import Document
+from listener.store.server import has_orders
 from listener.store.trigger import TriggerStore
 
 
@@ -61,7 +61,16 @@ class Since:
     def orders(self) -> Document:
         if self.date_field:
             return {self.date_field: {"$gte": self.time}}
-        return {"_id": {"$gte": ObjectId.from_datetime(self.time)}}
+        seconds = min(max(0, int(self.time.timestamp())), 2**32 - 1)
+        return {"_id": {"$gte": ObjectId(f"{seconds:08x}{0:016}")}}
+
+    @property
+    def field(self) -> str:
+        return self.date_field or "_id"
+
+    @property
+    def dated(self) -> Document:
+        return {self.field: {"$type": "date" if self.date_field else "objectId"}}
 
 
 class Selection:
@@ -69,6 +78,7 @@ class Selection:
 
     def __init__(self) -> None:
         self.count = 0
+        self.undated = 0  # left out, as --since cannot tell their age
         self._packed: list[bytes] = []
 
     def add(self, keys: Sequence[Key]) -> None:
@@ -82,35 +92,37 @@ class Selection:
 async def select(store: TriggerStore, states: Sequence[str], since: Since | None) -> Selection:
     """`since` goes by `date_field`. With none, it goes by the first failure; a held order has
     not failed, so it goes by the time in its ObjectId."""
-    selection = Selection()
+    selection, any_dated = Selection(), False
     for state in states:
         failed_since: Document = {}
         if since and not since.date_field and state != "held":
             failed_since = {"firstTs": {"$gte": since.time.timestamp() * 1000}}
         async for keys in store.reports.in_state(state, failed_since):
             if since and not failed_since:
-                await _require_dates(store, keys, since)
-                keys = await store.reports.matching(keys, since.orders)
+                dated = await store.reports.matching(keys, since.dated)
+                selection.undated += len(keys) - len(dated)
+                any_dated |= bool(dated)
+                keys = await store.reports.matching(dated, since.orders)
             selection.add(keys)
+    if since and selection.undated and not any_dated:
+        raise Problem(
+            f"--since cannot tell the age of any of these orders from {since.field}. "
+            "Name a date that they have with --date-field."
+        )
     return selection
 
 
-async def _require_dates(store: TriggerStore, keys: Sequence[Key], since: Since) -> None:
-    """Comparing a date with anything else finds nothing, and would do so silently."""
-    field = since.date_field or "_id"
-    wrong = {field: {"$not": {"$type": "date" if since.date_field else "objectId"}}}
-    if undated := await store.reports.matching(keys, wrong):
-        raise Problem(
-            f"--since cannot tell the age of order {undated[0]} from {field}. "
-            "Name a date that every order has, as in --date-field paidAt."
-        )
-
-
-async def hold_all(store: TriggerStore, progress: Callable[[int], object]) -> None:
+async def hold_all(store: TriggerStore, progress: Callable[[int], object]) -> int:
     """Waiting orders too: after a restore, they may have been sent since the backup."""
-    await store.holds.hold("held by `listener resume --hold`", progress)
+    held = await store.holds.hold("held by `listener resume --hold`", progress)
     async for keys in store.reports.in_state("waiting", {}):
-        progress(await store.fixes.hold(keys))
+        held += await store.fixes.hold(keys)
+        progress(len(keys))
+    return held
+
+
+async def is_in_use(store: TriggerStore) -> bool:
+    return bool(await store.layout.control_documents()) or await has_orders(store.layout)
 
 
 async def require_same_settings(store: TriggerStore) -> None:

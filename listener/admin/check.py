@@ -1,6 +1,6 @@
 """Tries the settings against the server, and changes nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from listener.admin.status import status
 from listener.config import Settings
@@ -18,6 +18,7 @@ class Finding:
     topic: str
     text: str
     ok: bool = True
+    doubtful: bool = False
 
 
 async def check(mongo: Mongo, settings: Settings, stores: list[TriggerStore]) -> list[Finding]:
@@ -28,7 +29,7 @@ async def check(mongo: Mongo, settings: Settings, stores: list[TriggerStore]) ->
         findings.append(Finding("server", f"MongoDB {found.version}, {found.topology}"))
         await server.require_privileges(mongo, settings)
         for store in stores:
-            await server.require_valid_query(store.layout)
+            await server.require_fit(store.layout)
         findings.append(Finding("privileges", "all that are needed"))
         for store, builder in zip(stores, builders, strict=True):
             findings += [
@@ -38,7 +39,7 @@ async def check(mongo: Mongo, settings: Settings, stores: list[TriggerStore]) ->
             ]
     except Problem as problem:
         findings.append(Finding("problem", str(problem), ok=False))
-    return [Finding(each.topic, settings.mask(each.text), each.ok) for each in findings]
+    return [replace(each, text=settings.mask(each.text)) for each in findings]
 
 
 async def _index(mongo: Mongo, store: TriggerStore) -> Finding:
@@ -67,7 +68,10 @@ async def _request(store: TriggerStore, builder: RequestBuilder) -> Finding:
     topic = f"{trigger.name}: request"
     if not (order := await server.example_order(store.layout)):
         where = f"{store.layout.mongo.db.name}.{trigger.collection}"
-        return Finding(topic, f"no order in {where} matches `when`, so there is none to show")
+        text = f"no order in {where} matches `when`. Check when"
+        if not await server.has_orders(store.layout):
+            text = f"{where} is empty or missing. Check database and collection"
+        return Finding(topic, text, doubtful=True)
     key = Key.leading(order)
     try:
         headers, body = builder.build(key, order)

@@ -31,7 +31,12 @@ def readings(text: str) -> list[Any]:
     values = []
     for parse in parsers:
         with suppress(
-            ValueError, TypeError, ArithmeticError, RecursionError, bson.errors.BSONError
+            ValueError,
+            TypeError,
+            LookupError,
+            ArithmeticError,
+            RecursionError,
+            bson.errors.BSONError,
         ):
             value = parse()
             bson.encode({"": value}, codec_options=CODEC)

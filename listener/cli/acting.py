@@ -104,6 +104,8 @@ async def _act(desk: Desk, action: actions.Action, which: Which, flags: dict[str
     for key in dict.fromkeys([await lookup.find(store, text) for text in which.ids]):
         await action.require_fit(store, key)
         selection.add([key])
+    if selection.undated:
+        click.echo(f"{selection.undated:,} orders have no such date, and are left out.", err=True)
     if states and selection.count:
         what = f"{selection.count:,} {' or '.join(states)} orders of {store.trigger.name}"
         confirm(f"{what} will be {action.past}. Go on?", yes=which.yes)
@@ -125,6 +127,12 @@ async def _act(desk: Desk, action: actions.Action, which: Which, flags: dict[str
 @yes_option
 async def pause(desk: Desk, yes: bool) -> None:
     """Stop all sending, until `resume`."""
+    # A pause in the wrong place would let the import that follows be mailed.
+    if not any([await actions.is_in_use(store) for store in desk.stores]):
+        where = desk.settings.database
+        confirm(
+            f"No order and no listener is in {where}. Is --config right? Pause anyway?", yes=yes
+        )
     for store in desk.stores:
         await store.fixes.pause()
     names = [store.trigger.name for store in desk.stores]
@@ -152,7 +160,7 @@ async def resume(desk: Desk, hold: bool, yes: bool) -> None:
     for store, count in owed.items():
         if hold:
             with progress("Held", count) as advance:
-                await actions.hold_all(store, advance)
+                counts[store.trigger.name] = await actions.hold_all(store, advance)
         await store.fixes.resume()
     lines = [
         f"Resumed {name}: {n:,} orders {'held' if hold else 'to send'}."

@@ -25,7 +25,8 @@ async def check(desk: Desk) -> None:
     else:
         for finding in findings:
             text = "\n        ".join(map(printable, finding.text.split("\n")))
-            click.echo(f"{'ok' if finding.ok else 'FAILED':8}{finding.topic}: {text}")
+            verdict = "WARNING" if finding.doubtful else "ok" if finding.ok else "FAILED"
+            click.echo(f"{verdict:8}{finding.topic}: {text}")
     if not ok:
         raise click.exceptions.Exit(1)
 

@@ -1,6 +1,7 @@
 """Tables for people, JSON for scripts. Questions and progress go to stderr."""
 
 import datetime
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -27,7 +28,10 @@ def print_table(rows: Iterable[Sequence[object]], *, header: Sequence[str] = ())
     table = Table(*columns, show_header=bool(header), box=None, pad_edge=False)
     for row in cells:
         table.add_row(*row)
-    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    with console.capture() as capture:
+        console.print(table)
+    click.echo(re.sub(r" +\n", "\n", capture.get()), nl=False)
 
 
 def confirm(question: str, *, yes: bool) -> None:

@@ -70,6 +70,22 @@ def _flatten(query: dict[str, Any], prefix: str = "") -> dict[str, Any]:
             if any(key[:1] == "$" for key in value):
                 raise ValueError(f"mixes operators and fields under {name}. Write dotted paths")
             flat |= _flatten(value, f"{prefix}{name}.")
+        elif isinstance(value, dict) and name != "$expr":
+            flat[prefix + name] = _flatten_elements(value)
         else:
             flat[prefix + name] = value
     return flat
+
+
+def _flatten_elements(test: Any) -> Any:
+    """`$elemMatch` holds a query of its own, and can stand under `$not` and `$all`."""
+    if isinstance(test, list):
+        return list(map(_flatten_elements, test))
+    if not isinstance(test, dict):
+        return test
+    return {
+        name: _flatten(value)
+        if name == "$elemMatch" and isinstance(value, dict)
+        else _flatten_elements(value)
+        for name, value in test.items()
+    }

@@ -117,7 +117,14 @@ def _expand(value: Any, at: Location, file: SettingsFile, used: list[str]) -> An
         return {name: _expand(item, (*at, name), file, used) for name, item in value.items()}
     if isinstance(value, list):
         return [_expand(item, at, file, used) for item in value]
-    return _REFERENCE.sub(fill, value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    if at[2:3] in [("url",), ("headers",)]:
+        if "{{" in value:
+            raise file.problem(at, "has {{, but only body takes templates")
+        if bare := re.search(r"(?:^|\s)\$([A-Z][A-Z0-9]*_\w+)$", value):
+            raise file.problem(at, f"has a variable without braces. Write ${{{bare[1]}}}")
+    return _REFERENCE.sub(fill, value)
 
 
 def _explain(errors: ValidationError, file: SettingsFile) -> str:

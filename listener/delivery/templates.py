@@ -39,11 +39,13 @@ class Sandbox(ImmutableSandboxedEnvironment):
     """Here `doc.items` is the order's field, not the method of a dict."""
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        if type(obj) is dict:
+        if type(obj) is dict or isinstance(obj, Undefined):
             return self.getitem(obj, attribute)
         return super().getattr(obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
+        if isinstance(obj, Undefined):  # so that `doc.customer.name or "you"` works
+            return Missing(obj._undefined_message)
         if type(obj) is not dict:
             return super().getitem(obj, argument)
         if (value := obj.get(argument)) is not None:
@@ -101,6 +103,8 @@ def _compile(source: str, path: str, html: bool) -> Render:
         if unknown := meta.find_undeclared_variables(tree) - NAMES:
             name = min(unknown)
             raise Problem(f"{path} uses {name}, which is not known. Write doc.{name}.")
+        if list(meta.find_referenced_templates(tree)):
+            raise Problem(f"{path} refers to another template. Put all of it in one.")
         render: Render = sandbox.from_string(source).render
         match tree.body:
             case [nodes.Output(nodes=[_])] if (
@@ -118,7 +122,7 @@ def _compile(source: str, path: str, html: bool) -> Render:
     def checked(context: Context) -> Any:
         try:
             return render(context)
-        except (UndefinedError, SecurityError, Unsendable) as error:
+        except (UndefinedError, SecurityError, TypeError, Unsendable) as error:
             raise Unsendable(f"{path}: {error}"[:300]) from None
         except Exception as error:  # its message may quote the order, and this goes to the log
             raise Unsendable(

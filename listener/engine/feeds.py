@@ -8,7 +8,7 @@ Opening a stream always asks for a scan, so nothing falls between the two.
 import asyncio
 import math
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ from listener.keys import Key
 
 if TYPE_CHECKING:
     from listener.events import Events
-    from listener.store.hints import Changes
+    from listener.store.hints import Changes, Hints
 
 RESCAN_GAP, RESCAN_SHARE = 1.0, 0.02  # seconds apart at least; share of the time at most
 RUSH = 500  # keys in a second. The rush is over at half of that
@@ -35,11 +35,11 @@ class Feed:
         watch: Callable[[Any], AsyncGenerator["Changes"]],
         scan: Callable[[], AsyncGenerator[list[Key]]],
         lanes: tuple[Lane, Lane],
-        mark: Callable[[], Awaitable[Any]],
+        hints: "Hints",
         queue: Queue,
         events: "Events",
     ) -> None:
-        self.name, self._mark, self._watch, self._scan = name, mark, watch, scan
+        self.name, self._hints, self._watch, self._scan = name, hints, watch, scan
         self._stream_lane, self._scan_lane = lanes
         self._queue, self._events = queue, events
         self.scan_wanted = asyncio.Event()
@@ -59,7 +59,7 @@ class Feed:
 
     async def _follow(self) -> bool:
         """Returns when the stream is to start again from the present: True if after a rush."""
-        start = await self._mark()
+        start = await self._hints.mark()
         self.scan_wanted.set()
         lane, second, before = self._stream_lane, time.monotonic(), self._traffic()
         async with aclosing(self._watch(start)) as stream:
@@ -70,17 +70,16 @@ class Feed:
                     self._advanced = now
                 for key, since in changes.keys:
                     self._queue.add(lane, key, since)
-                if (
-                    self._traffic() - before >= RUSH * max(1, now - second)
-                    and self._scans_suffice()
-                ):
-                    return True
+                busy = self._traffic() - before >= RUSH * max(1, now - second)
                 if now - second > 1:
                     second, before = now, self._traffic()
+                if busy and self._scans_suffice() and await self._buries_none(changes):
+                    return True
                 behind = self._queue.is_full(lane) or len(changes.keys) >= ROOM // 2
                 # A burst becomes backlog, so that the next order does not wait behind it. But
                 # once a backlog is long, that would bury new orders in it.
-                if behind and lane is Lane.NEW and now - self._scan_began < LONG_SCAN:
+                short = lane is Lane.NEW and now - self._scan_began < LONG_SCAN
+                if behind and short and await self._buries_none(changes):
                     self._queue.forget(lane)
                     return False
                 if self._queue.is_full(lane):
@@ -89,6 +88,12 @@ class Feed:
                     self._advanced = time.monotonic()
                 await asyncio.sleep(min(GATHER * (len(changes.keys) - 1), GATHER_MOST))
         return False
+
+    async def _buries_none(self, changes: "Changes") -> bool:
+        """A payment among many other writes must not go to the end of a backlog with them."""
+        if self._stream_lane is not Lane.NEW or not self._queue.lanes[self._scan_lane]:
+            return True
+        return await self._hints.mostly_match([key for key, _ in changes.keys])
 
     def _traffic(self) -> int:
         """Retries can wait for a scan whenever the listener is busy; new orders only when they

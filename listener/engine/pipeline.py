@@ -16,8 +16,8 @@ from listener.engine.decisions import Step
 from listener.engine.lease import Lease
 from listener.engine.pacing import Pacer, Request
 from listener.engine.queue import Lane, Queue
-from listener.engine.settling import settle, single_out
-from listener.errors import Problem
+from listener.engine.settling import settle
+from listener.errors import Problem, single_out
 from listener.keys import Key
 from listener.model import Failed, Order, Restored, Result
 
@@ -46,6 +46,7 @@ class Track:
     """One lane's part of the pipeline."""
 
     loading: int = 0
+    unwanted: int = 0  # how many keys of its last load needed no request
     ready: deque[tuple[Order, float]] = field(default_factory=deque)  # with the time of its load
     sending: int = 0
     size: int = 0  # bytes of the orders that are ready or being sent
@@ -133,7 +134,9 @@ class Pipeline:
             return 0
         soon = self._slots(lane) + self._pacer.expected(FRESH / 3)
         most = 1 if self._stopped else BATCH
-        count = int(min(soon, self._window(lane), self._pacer.allowance(lane, now), most))
+        # Unpaid orders use no request, so a run of them is not read at the pace of requests.
+        wanted = min(soon, self._pacer.allowance(lane, now)) + 2 * track.unwanted
+        count = int(min(wanted, self._window(lane), most))
         return max(0, count - len(track.ready)) if len(track.ready) * 2 <= count else 0
 
     def _start_load(self, lane: Lane, count: int) -> None:
@@ -160,7 +163,7 @@ class Pipeline:
         except Problem as problem:
             self._events.trouble("load", problem)
             usable = False
-        now = time.monotonic()
+        now, track.unwanted = time.monotonic(), 0
         if not usable:
             self._load_after = now + 0.4
         elif not self._draining:
@@ -175,6 +178,7 @@ class Pipeline:
 
     def _decide(self, track: Track, order: Order, now: float) -> None:
         step = decisions.after_load(order)
+        track.unwanted += step is not Step.SEND
         if step is Step.SEND:
             track.ready.append((order, now))
             track.size += order.size

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from listener.errors import Refused
+from listener.errors import single_out
 from listener.keys import Key
 from listener.model import Dropped, Failed, Restored, Result, Sent
 
@@ -12,23 +12,7 @@ if TYPE_CHECKING:
     from listener.events import Events
     from listener.store.ledger import Ledger
 
-T = TypeVar("T")
 R = TypeVar("R", bound=Result)
-
-
-async def single_out(
-    items: Sequence[T], call: Callable[[Sequence[T]], Awaitable[object]]
-) -> list[tuple[T, Refused]]:
-    """Makes the call for all the items, halving them on a refusal. Returns the ones refused."""
-    try:
-        if items:
-            await call(items)
-    except Refused as refusal:
-        if len(items) == 1:
-            return [(items[0], refusal)]
-        half = len(items) // 2
-        return await single_out(items[:half], call) + await single_out(items[half:], call)
-    return []
 
 
 async def settle(

@@ -86,7 +86,7 @@ class Worker:
         """Returns if the retry collection is wiped, as the hold must then be done again."""
         events, hints = self.events, self.store.hints
         events.held(await events.persist("hold", lambda: self.store.holds.start(events.holding)))
-        feed = functools.partial(Feed, mark=hints.mark, queue=queue, events=events)
+        feed = functools.partial(Feed, hints=hints, queue=queue, events=events)
         orders = feed("order", hints.changed_orders, hints.owed, (Lane.NEW, Lane.BACKLOG))
         retries = feed("retry", hints.changed_retries, hints.fired, (Lane.RETRY, Lane.RETRY))
         controls = await events.persist("controls", self.store.layout.controls)

@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import json
 import os
 import shlex
 import signal
@@ -28,6 +29,7 @@ mongodb_uri = "{uri}"
 admin = "{admin}"
 
 [triggers.confirmation]
+collection = {collection}
 url = "{url}"
 start = "everything"
 retry = {{ interval = 0.5, min_age = 1, max_age = 2 }}
@@ -89,6 +91,9 @@ async def _start(
         raise Problem(
             f"Cannot write to {folder}: {error.strerror}. Choose another --dir."
         ) from None
+    unused = {"mongodb_uri": f"mongodb://{HOST}", "database": "orders"}
+    triggers = config.load(own_settings, unused, sending=False).triggers if own_settings else {}
+    collection = json.dumps(next((each.collection for each in triggers.values()), "inbound"))
     build = await find_build()
     print(f"Starting {build}, with its data in {folder}.", flush=True)
     server = await stack.enter_async_context(mongod.replica_set(build, folder, port=27017))
@@ -99,14 +104,14 @@ async def _start(
     mock_url, admin_port = f"http://{HOST}:{port}", processes.free_port(9081)
     places = {"uri": uri, "admin": f"{HOST}:{admin_port}", "url": f"{mock_url}/sendConfirmation"}
     settings = folder / "demo.toml"
-    settings.write_text(SETTINGS.format(**places))
+    settings.write_text(SETTINGS.format(collection=collection, **places))
     stack.callback(settings.unlink, missing_ok=True)
 
     flags = ["--config", own_settings or str(settings)]
     if own_settings:
         # Whatever the file says, the demo uses its own server, and mails nobody.
         flags += ["--mongodb-uri", uri, "--database", "orders"]
-        for name in config.load(own_settings, sending=False).triggers:
+        for name in triggers:
             prefix = f"LISTENER_TRIGGERS__{name.replace('-', '_').upper()}__"
             env |= {f"{prefix}URL": places["url"], f"{prefix}START": "everything"}
     command = ["listener", "run", "--log=text", f"--admin={places['admin']}", *flags]
@@ -128,12 +133,14 @@ async def pay(folder: Path, count: int) -> None:
     )
     if not (settings := folder / "demo.toml").exists():
         raise not_running
-    mongo = Mongo(tomllib.loads(settings.read_text())["mongodb_uri"], "orders")
+    demo = tomllib.loads(settings.read_text())
+    mongo = Mongo(demo["mongodb_uri"], "orders")
+    collection = demo["triggers"]["confirmation"]["collection"]
     try:
         first = await bootstrap.reserve_numbers(mongo, count)
         for start in range(first, first + count, 1000):
             orders = list(map(samples.unpaid_order, range(start, min(start + 1000, first + count))))
-            await bootstrap.insert_then_update(mongo, "inbound", orders, {"paymentStatus": "paid"})
+            await bootstrap.insert_then_update(mongo, collection, orders, {"paymentStatus": "paid"})
     except Unavailable:
         raise not_running from None
     finally:

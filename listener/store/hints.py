@@ -1,7 +1,7 @@
 """Where keys come from: the two change streams and the two scans."""
 
 import re
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +11,13 @@ from bson.raw_bson import RawBSONDocument
 
 from listener.config import Trigger
 from listener.config.query import paths
+from listener.errors import single_out
 from listener.keys import CODEC, Key, batches, split
 from listener.store.layout import (
     FIRED,
     NOT_SET,
     Layout,
+    by_keys,
     by_retry_keys,
     keys_in,
     order_key,
@@ -92,8 +94,33 @@ class Hints:
 
     async def owed(self) -> AsyncGenerator[list[Key]]:
         """Owed orders that have no retry document."""
-        async for keys in self.scan(self._layout.orders, self._layout.owed):
-            yield await self.without_retry(keys)
+        async for keys in self.scan(self._layout.orders, self._layout.maybe_owed):
+            yield await self.refine(await self.without_retry(keys))
+
+    async def refine(self, keys: list[Key], at: Timestamp | None = None) -> list[Key]:
+        """Of orders that may be owed, those that are, and those on which `when` fails."""
+        if self._layout.maybe_owed == self._layout.owed:
+            return keys
+        found, failed = await self.matching(keys, self._layout.owed, at)
+        return found + failed
+
+    async def mostly_match(self, keys: list[Key]) -> bool:
+        sample = keys[:: len(keys) // 20 + 1]
+        found, _ = await self.matching(sample, self._layout.trigger.when)
+        return len(found) * 2 > len(sample)
+
+    async def matching(
+        self, keys: Sequence[Key], query: Document, at: Timestamp | None = None
+    ) -> tuple[list[Key], list[Key]]:
+        """The orders that match, now or `at` that time, and those on which the query fails."""
+        found: list[Key] = []
+
+        async def ask(some: Sequence[Key]) -> None:
+            orders, among = self._layout.orders, {"$and": [by_keys(some), query]}
+            async for batch in self.scan(orders, among, at, hint={"_id": 1}):
+                found.extend(batch)
+
+        return found, [key for key, _ in await single_out(keys, ask)]
 
     async def without_retry(self, keys: list[Key]) -> list[Key]:
         found = await self._mongo.find_raw(
@@ -106,11 +133,22 @@ class Hints:
         async for keys in self.scan(self._layout.retries, FIRED):
             yield [order_key(key) for key in keys]
 
-    async def scan(self, collection: Collection, query: Document) -> AsyncGenerator[list[Key]]:
+    async def scan(
+        self, collection: Collection, query: Document, at: Timestamp | None = None, **options: Any
+    ) -> AsyncGenerator[list[Key]]:
         async with self._mongo.session() as session:
-            cursor: RawCursor = collection.find_raw_batches(
-                query, ["_id"], batch_size=BATCH, session=session
-            )
+            cursor: RawCursor
+            if at:
+                cursor = collection.aggregate_raw_batches(
+                    [{"$match": query}, {"$project": {"_id": 1}}],
+                    readConcern={"level": "snapshot", "atClusterTime": at},
+                    batchSize=BATCH,
+                    **options,
+                )
+            else:
+                cursor = collection.find_raw_batches(
+                    query, ["_id"], batch_size=BATCH, session=session, **options
+                )
             while cursor.alive:
                 with nullcontext() if self.indexed else patiently():
                     batch = await anext(cursor, b"")

@@ -4,16 +4,15 @@ from collections.abc import Callable
 
 from bson import ObjectId, Timestamp
 
-from listener.errors import Refused, Unavailable
-from listener.keys import batches
-from listener.store.hints import BATCH, Hints
-from listener.store.layout import ALLOW_RETRYS, HELD, MARKER, Layout, keys_in
+from listener.errors import SnapshotGone, Unavailable
+from listener.store.hints import Hints
+from listener.store.layout import ALLOW_RETRYS, HELD, MARKER, Layout
 from listener.store.ledger import Ledger, now_ms, retry_document
-from listener.store.mongo import Document, RawCursor, explained, patiently
+from listener.store.mongo import Document
+from listener.store.server import require_own_retries
 
 Progress = Callable[[int], object]
 FORMAT = 1
-_SNAPSHOT_GONE = {239, 246}
 
 
 class Holds:
@@ -26,8 +25,10 @@ class Holds:
         documents = await self._layout.control_documents()
         if self._layout.read_controls(documents).started:
             return 0
+        self._hints.indexed = False  # the index may have gone with the marker
         marker = documents.get(MARKER)
         if marker is None:
+            await require_own_retries(self._layout)
             await self._ledger.insert_new(self._layout.retries, [{"_id": ALLOW_RETRYS}])
         # After a crash halfway, orders paid since the first try still count as new.
         resumed = marker is not None and marker.get("subject") == self._layout.subject
@@ -47,40 +48,30 @@ class Holds:
                 if self._layout.trigger.start == "from_now":
                     await self.hold("owed before the listener's first start", count, at)
                 break
-            except Refused as refusal:
-                if refusal.code not in _SNAPSHOT_GONE:
-                    raise
-                at = None  # MongoDB keeps the past for five minutes by default
+            except SnapshotGone:
+                at = None
         if not await self._mark({"run": run}, {"complete": True}):
             raise Unavailable("The retry collection was emptied during the hold. Starting again.")
         return held
 
-    async def hold(self, reason: str, progress: Progress, at: Timestamp | None = None) -> None:
+    async def hold(self, reason: str, progress: Progress, at: Timestamp | None = None) -> int:
         """Holds the orders that have no retry document and were owed `at` that time, or now."""
         fields = {"type": self._layout.trigger.name, "attempt": 0, "ts": now_ms()}
         fields |= {"fireRetry": False, "lastError": reason} | HELD
-        concern = {"level": "snapshot", "atClusterTime": at} if at else {"level": "majority"}
-        pipeline: list[Document] = [
-            {"$match": self._layout.owed},
-            {"$project": {"_id": 1}},
-        ]
+        held = 0
         while True:
             added = skipped = 0
-            cursor: RawCursor = self._layout.orders.aggregate_raw_batches(
-                pipeline, readConcern=concern, batchSize=BATCH
-            )
-            while cursor.alive:
-                with explained(), patiently():
-                    batch = await anext(cursor, b"")
-                for keys in batches(keys_in(batch)):
-                    new = await self._hints.without_retry(keys)
-                    documents = [retry_document(key, fields) for key in new]
-                    await self._ledger.insert_new(self._layout.retries, documents)
-                    added, skipped = added + len(new), skipped + len(keys) - len(new)
-                    progress(len(new))
+            async for keys in self._hints.scan(self._layout.orders, self._layout.maybe_owed, at):
+                unknown = await self._hints.without_retry(keys)
+                new = await self._hints.refine(unknown, at)
+                documents = [retry_document(key, fields) for key in new]
+                await self._ledger.insert_new(self._layout.retries, documents)
+                added, skipped = added + len(new), skipped + len(keys) - len(unknown)
+                progress(len(new))
+            held += added
             # A wipe that is still under way deletes documents that this pass found and skipped.
-            if not (added and skipped):
-                return
+            if not (at and added and skipped):
+                return held
 
     async def _mark(self, query: Document, fields: Document, *, upsert: bool = False) -> bool:
         async with self._mongo.session() as session:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from listener.errors import Denied, Refused
 from listener.keys import extended_json
-from listener.store.layout import Layout
+from listener.store.layout import NOT_SET, Layout, arrays_above
 from listener.store.mongo import Collection, Document, explained, patiently
 
 _CANNOT_CREATE, _EXISTS_UNDER_ANOTHER_NAME = 67, 85
@@ -67,12 +67,18 @@ class Index:
 class Indexes:
     def __init__(self, layout: Layout) -> None:
         digest = hashlib.sha256(repr(layout.subject).encode()).hexdigest()[:8]
+        not_done: Document = {layout.trigger.done: NOT_SET}
+        conditions = layout.safe_conditions
+        if arrays := arrays_above(layout.trigger.done):
+            not_done = {"$or": [not_done, *arrays]}
+            # The planner cannot match a second $or in the filter to the query.
+            conditions = [part for part in conditions if "$or" not in part]
         self.owed = Index(
             layout.orders,
             f"listener_owed_{digest}",
             {layout.trigger.done: 1, "_id": 1},
-            {"partialFilterExpression": layout.owed},
-            {"partialFilterExpression": layout.not_done},
+            {"partialFilterExpression": {"$and": [*conditions, not_done]}},
+            {"partialFilterExpression": not_done},
         )
         self.all = [
             Index(layout.retries, "due", {"parked": 1, "fireRetry": 1, "attempt": 1, "ts": 1}),

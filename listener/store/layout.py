@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import bson
 
 from listener.config import Trigger
-from listener.config.query import conditions
+from listener.config.query import conditions, paths
 from listener.keys import CODEC, Key, any_of, extended_json, frame, split
 from listener.model import Controls
 from listener.store.mongo import Document, Mongo
@@ -34,8 +34,16 @@ class Layout:
         self.orders = mongo.db[trigger.collection]
         self.retries = mongo.db[trigger.retry_collection]
         self.receipts = mongo.db[trigger.receipts]
-        self.not_done = {trigger.done: NOT_SET}
-        self.owed = {"$and": [*conditions(trigger.when), self.not_done]}
+        self.not_done = _not_done(trigger.done, [])
+        self.owed = _not_done(trigger.done, [*conditions(trigger.when)])
+        # An expression can fail on one order, and would take a whole scan with it. So scans leave
+        # it out, and `Hints.refine` applies it to what they find.
+        self.safe_conditions = [
+            part
+            for part in conditions(trigger.when)
+            if not any(path in ("$expr", "$where") for path, _ in paths(part))
+        ]
+        self.maybe_owed = _not_done(trigger.done, self.safe_conditions)
         # What the first-start hold was done for. `when` is text, as it has $ in its names.
         self.subject = {
             "collection": trigger.collection,
@@ -50,6 +58,10 @@ class Layout:
     async def controls(self) -> Controls:
         return self.read_controls(await self.control_documents())
 
+    def is_ours(self, receipt: Document) -> bool:
+        """After `collection` has changed, the same `_id` can be another order's."""
+        return bool(receipt.get("collection", self.trigger.collection) == self.trigger.collection)
+
     def read_controls(self, documents: dict[str, Document]) -> Controls:
         marker = documents.get(MARKER, {})
         return Controls(
@@ -58,6 +70,19 @@ class Layout:
             retries_allowed=ALLOW_RETRYS in documents,
             release=marker.get("release"),
         )
+
+
+def _not_done(done: str, also: list[Document]) -> Document:
+    # The planner uses the partial index for an $or only if each branch has all the conditions.
+    ways = [{done: NOT_SET}, *(array | {done: {"$exists": False}} for array in arrays_above(done))]
+    branches = [{"$and": [*also, way]} for way in ways]
+    return {"$or": branches} if branches[1:] else branches[0]
+
+
+def arrays_above(done: str) -> list[Document]:
+    """A path that leads into an array is missing, yet does not equal null. PHP saves {} as []."""
+    names = done.split(".")
+    return [{".".join(names[:n]): {"$type": "array"}} for n in range(1, len(names))]
 
 
 def by_keys(keys: Iterable[Key]) -> Document:

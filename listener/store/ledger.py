@@ -50,8 +50,9 @@ class Ledger:
             elif order := orders.get(order_key(key)):
                 order.retry = read_retry(fields_of(key, document))
         for document in split(receipts):
-            if order := orders.get(key := Key.leading(document)):
-                order.receipt = Receipt(_text(fields_of(key, document).get("resend")))
+            fields = fields_of(key := Key.leading(document), document)
+            if (order := orders.get(key)) and layout.is_ours(fields):
+                order.receipt = Receipt(_text(fields.get("resend")))
         if resends := [order.key for order in orders.values() if order.resend]:
             # These are wanted although their flag is set.
             query = {"$and": [by_keys(resends), *conditions(self._trigger.when)]}
@@ -83,7 +84,8 @@ class Ledger:
         expires = now + datetime.timedelta(seconds=self._trigger.keep_receipts)
         receipts = []
         for sent in deliveries:
-            fields: Document = {"at": now, "expires": expires, "attempts": sent.order.attempt}
+            fields: Document = {"collection": self._trigger.collection, "at": now}
+            fields |= {"expires": expires, "attempts": sent.order.attempt}
             if sent.status is None:
                 fields |= {"attempts": sent.order.attempt - 1, "skipped": True}
             else:

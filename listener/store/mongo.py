@@ -14,7 +14,7 @@ from motor.motor_asyncio import AsyncIOMotorClient, AsyncIOMotorCollection
 from pymongo import errors
 from pymongo.read_concern import ReadConcern
 
-from listener.errors import Denied, Problem, Refused, Unavailable
+from listener.errors import Denied, Problem, Refused, SnapshotGone, Unavailable
 from listener.keys import CODEC
 
 Document = dict[str, Any]
@@ -26,6 +26,7 @@ RawCursor = Any
 TIMEOUT_MS = 10_000
 DUPLICATE_KEY = 11000
 _UNAUTHORIZED, _AUTHENTICATION_FAILED = 13, 18
+_SNAPSHOT_GONE = {239, 246}
 # The server's state is the cause, not the request: shutdowns, elections, chunk moves, dropped
 # collections, killed cursors and expired limits (mongo/base/error_codes.yml).
 _PASSING = {6, 7, 24, 26, 43, 46, 50, 63, 64, 70, 82, 83, 89, 91, 112, 117, 133, 134, 136, 150}
@@ -38,6 +39,8 @@ class Mongo:
 
     def __init__(self, uri: str, database: str) -> None:
         try:
+            if re.search(r"://[^/?]*/[^?]*@", uri):
+                raise ValueError("part of the password would be taken for the host")
             # PyMongo only warns of a misspelt option, which could be one that turns TLS on.
             with warnings.catch_warnings(action="error", category=UserWarning):
                 self.client: AsyncIOMotorClient[Document] = AsyncIOMotorClient(
@@ -135,6 +138,7 @@ def _explain(error: Exception) -> Problem:
     code = details.get("code", error.code)
     # What follows these words quotes the command or the document.
     words = re.split(r" \{|: ?\{| in element| dup key", details.get("errmsg", str(error)))[0]
+    words = re.sub(r"""(?s)(?<!\w)['"].*['"]""", "'...'", words)
     said = f"{' '.join(words.split())[:300].rstrip('.')} (code {code})"
     if code == _AUTHENTICATION_FAILED or "bad auth" in said:
         return Denied(
@@ -145,6 +149,8 @@ def _explain(error: Exception) -> Problem:
             f"MongoDB refused: {said}. Log in through mongodb_uri as a user with the privileges "
             "that `listener check` lists."
         )
+    if code in _SNAPSHOT_GONE:
+        return SnapshotGone(f"MongoDB cannot do this now: {said}.")
     labelled = any(map(error.has_error_label, ("RetryableWriteError", "RetryableError")))
     if code in _PASSING or labelled or isinstance(error, errors.WriteConcernError):
         return Unavailable(f"MongoDB cannot do this now: {said}.")

@@ -8,6 +8,7 @@ import bson
 from pymongo.errors import ExecutionTimeout
 
 from listener.config.query import conditions
+from listener.errors import Refused
 from listener.keys import Key, split
 from listener.store.hints import Hints
 from listener.store.layout import (
@@ -58,16 +59,22 @@ class Reports:
 
     async def _count(self, collection: Collection, query: Document, hurry: bool) -> int | None:
         """The count command takes half the time of `count_documents`, and none with no query."""
-        async with self._mongo.session() as session:
-            with suppress(ExecutionTimeout), nullcontext() if hurry else patiently():
-                reply = await self._mongo.db.command(
-                    "count",
-                    collection.name,
-                    query=query,
-                    session=session,
-                    maxTimeMS=HURRY_MS if hurry else 0,
-                )
-                return int(reply["n"])
+        try:
+            async with self._mongo.session() as session:
+                with suppress(ExecutionTimeout), nullcontext() if hurry else patiently():
+                    reply = await self._mongo.db.command(
+                        "count",
+                        collection.name,
+                        query=query,
+                        session=session,
+                        maxTimeMS=HURRY_MS if hurry else 0,
+                    )
+                    return int(reply["n"])
+        except Refused:
+            if query is not self._layout.owed:
+                raise
+            scan = self._hints.scan(collection, self._layout.maybe_owed)
+            return sum([len(await self._hints.refine(keys)) async for keys in scan])
         return None
 
     async def oldest_failure(self) -> float | None:
@@ -116,13 +123,7 @@ class Reports:
         return keys_in(found)
 
     async def matching(self, keys: Sequence[Key], query: Document) -> list[Key]:
-        found = await self._mongo.find_raw(
-            self._layout.orders,
-            {"$and": [by_keys(keys), query]},
-            projection=["_id"],
-            hint=[("_id", 1)],
-        )
-        return keys_in(found)
+        return (await self._hints.matching(keys, query))[0]
 
     async def failing_conditions(self, key: Key) -> list[Document]:
         parts = list(conditions(self._layout.trigger.when))
@@ -137,7 +138,8 @@ class Reports:
             find(layout.retries, by_retry_keys([key]), projection={"docId": False}),
             find(layout.receipts, by_keys([key])),
         )
-        return [fields_of(Key.leading(each), each) if each else None for each in found]
+        order, retry, receipt = (fields_of(Key.leading(d), d) if d else None for d in found)
+        return [order, retry, receipt if receipt and layout.is_ours(receipt) else None]
 
     async def in_state(self, state: str, also: Document) -> AsyncIterator[list[Key]]:
         async for keys in self._hints.scan(self._layout.retries, STATES[state] | also):

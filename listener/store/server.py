@@ -1,14 +1,17 @@
 """Asks whether a server, and the user logged in to it, can carry the listener."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from listener.config import Settings
 from listener.config.schema import LEASES
 from listener.errors import Problem, Refused
-from listener.store.layout import Layout, by_keys
+from listener.keys import Key
+from listener.store.layout import MARKER, NOT_CONTROL, Layout, by_keys
 from listener.store.mongo import Document, Mongo, explained, patiently
 
 OLDEST = 6  # for `$in` in a partial index, and the time of a change event
+_RETRY_FIELDS = ["_id", "type", "attempt", "ts", "fireRetry", "firstTs", "lastError", "parked"]
 
 
 @dataclass
@@ -72,16 +75,35 @@ async def lacking(mongo: Mongo, needed: dict[str, set[str]]) -> list[str]:
     return missing
 
 
-async def require_valid_query(layout: Layout) -> None:
+async def require_fit(layout: Layout) -> None:
     try:
         await layout.mongo.find_raw(layout.orders, by_keys([]) | layout.owed)
     except Refused as refusal:
         name = layout.trigger.name
         raise Problem(f"triggers.{name}.when is not a valid query. {refusal}") from None
+    if MARKER not in await layout.control_documents():
+        await require_own_retries(layout)
+
+
+async def require_own_retries(layout: Layout) -> None:
+    """The sweeper would take another program's documents for mistyped ones, and delete them."""
+    names = {"$map": {"input": {"$objectToArray": "$$ROOT"}, "in": "$$this.k"}}
+    foreign = [
+        {"type": {"$type": "string", "$ne": layout.trigger.name}},
+        {"docId": {"$exists": False}, "$expr": {"$not": {"$setIsSubset": [names, _RETRY_FIELDS]}}},
+    ]
+    with patiently():
+        found = await layout.mongo.find_raw(layout.retries, NOT_CONTROL | {"$or": foreign}, limit=1)
+    if found:
+        raise Problem(
+            f"{layout.retries.full_name} holds other documents than retry documents of "
+            f"{layout.trigger.name}, such as {Key.leading(found)}. "
+            f"Set triggers.{layout.trigger.name}.retry_collection to a new name."
+        )
 
 
 async def scan_is_indexed(layout: Layout) -> bool:
-    explain: Document = {"find": layout.orders.name, "filter": layout.owed}
+    explain: Document = {"find": layout.orders.name, "filter": layout.maybe_owed}
     with explained():
         plan = await layout.mongo.db.command("explain", explain, verbosity="queryPlanner")
     return "'IXSCAN'" in (steps := repr(plan["queryPlanner"])) and "'COLLSCAN'" not in steps
@@ -91,6 +113,11 @@ async def example_order(layout: Layout) -> bytes:
     """An owed order, or else one that was, or else nothing."""
     with patiently():
         for query in layout.owed, layout.trigger.when:
-            if found := await layout.mongo.find_raw(layout.orders, query, limit=1):
-                return found
+            with suppress(Refused):
+                if found := await layout.mongo.find_raw(layout.orders, query, limit=1):
+                    return found
     return b""
+
+
+async def has_orders(layout: Layout) -> bool:
+    return bool(await layout.mongo.find_raw(layout.orders, {}, projection=["_id"], limit=1))

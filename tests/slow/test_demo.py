@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from listener.local import processes
-from tests.support.shop import ROOT, run
+from tests.support.shop import EXAMPLES, ROOT, run
 from tests.support.waiting import until
 
 
@@ -117,7 +117,11 @@ async def test_the_demo_tries_a_providers_example_against_the_mock(tmp_path, htt
     monkeypatch.setenv("RESEND_API_KEY", "none")
     monkeypatch.setenv("MAIL_FROM", "shop@example.com")
     (home := tmp_path / "home").mkdir()
-    command = [sys.executable, "-m", "listener", "demo", f"--config={ROOT}/examples/resend.toml"]
+    shutil.copy(EXAMPLES / "confirmation.html", home)
+    own = '[triggers.confirmation]\ncollection = "sales"'
+    text = (EXAMPLES / "resend.toml").read_text().replace("[triggers.confirmation]", own)
+    (home / "own.toml").write_text(f'mongodb_uri = "${{UNSET}}"\ndatabase = "shop"\n{text}')
+    command = [sys.executable, "-m", "listener", "demo", "--config=own.toml"]
     async with demo(*command, cwd=home, stop_with=signal.SIGTERM) as printed:
         await printed("sent ")
         inbox = (await printed(r"Mock's inbox +(\S+)"))[1]

@@ -104,6 +104,8 @@ def test_a_file_as_editors_save_it_reads_like_a_clean_one(read, save):
         (MAIN + 'start = "all"', "'from_now' or 'everything'"),
         (MAIN + 'url = "example.com"', "must be an address like https://host/path"),
         (MAIN + "when = { total = { $gt = 0 } }", "Quote operators"),
+        (MAIN + 'url = "http://127.0.0.1/{{doc._id}}"', "only body takes templates"),
+        (MAIN + 'headers = { A = "Bearer $EMAIL_KEY" }', "Write ${EMAIL_KEY}"),
         (MAIN + 'secret = "short"', "openssl rand"),
         (
             MAIN + 'headers = { A = "${UNSET}" }',
@@ -133,6 +135,12 @@ def test_a_wrong_setting_gets_one_line_with_its_cause(read, text, message):
         read(text)
     assert message in str(problem.value)
     assert "\n" not in str(problem.value)
+
+
+def test_a_dotted_key_is_a_path_inside_elem_match_too(read):
+    text = MAIN + 'when = { a.b = { "$not" = { "$elemMatch" = { c.d = { "$eq" = { e = 1 } } } } } }'
+    when = read(text).triggers["confirmation"].when
+    assert when == {"a.b": {"$not": {"$elemMatch": {"c.d": {"$eq": {"e": 1}}}}}}
 
 
 def test_a_misspelt_variable_gets_a_suggestion(monkeypatch):

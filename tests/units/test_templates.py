@@ -43,6 +43,7 @@ def build(**trigger):
         ("{{ doc.absent | default('x') }}", "x"),
         ("Dear {{ doc.none or 'customer' }}", "Dear customer"),
         ("{% if doc.absent %}gift{% endif %}", ""),
+        ("{{ doc.absent.name or doc.none.name or 'you' }}", "you"),
         ("{{ idempotency_key }}", "KEY"),
         ("{{ doc.note }}", HOSTILE),
         (True, True),
@@ -87,11 +88,12 @@ def test_html_is_escaped(body):
         ("{{ [doc.email] }}", "no field 'email'"),
         ("{{ {'a': doc.email} }}", "no field 'email'"),
         ("{{ doc.items | map(attribute='price') }}", "no field 'price'"),
+        ("{{ doc.none.email }}", "field 'none' is null"),
         ("Dear {{ doc.none }}", "field 'none' is null"),
         ("{% for line in doc.lines %}{% endfor %}", "no field 'lines'"),
         ("{{ '{:.2f}'.format(doc.price) }}", "no field 'price'"),
         ("{{ doc.note.__class__ }}", "unsafe"),
-        ("{{ doc.n + doc.note }}", "TypeError"),
+        ("{{ doc.n + doc.note }}", "unsupported operand"),
     ],
 )
 def test_what_cannot_be_rendered_is_named(template, cause):
@@ -101,7 +103,12 @@ def test_what_cannot_be_rendered_is_named(template, cause):
 
 @pytest.mark.parametrize(
     ("template", "cause"),
-    [("{{ email }}", "Write doc.email"), ("a\n{{ doc.", "line 2"), ("{{ doc | nope }}", "nope")],
+    [
+        ("{{ email }}", "Write doc.email"),
+        ("a\n{{ doc.", "line 2"),
+        ("{{ doc | nope }}", "nope"),
+        ("{% include 'a' %}", "another template"),
+    ],
 )
 def test_a_wrong_template_is_refused_at_the_start(template, cause):
     with pytest.raises(Problem, match=cause):
