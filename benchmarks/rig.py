@@ -10,7 +10,6 @@ from pathlib import Path
 
 import aiohttp
 import psutil
-from bson import ObjectId
 from motor.motor_asyncio import AsyncIOMotorClient
 
 from listener.local import processes
@@ -165,22 +164,20 @@ class Trial:
             return (await self.from_sink())["accepted"] >= count
 
         await until(accepted)
-        # Only the last ones can still lack their flag, and asking about all would take a while.
-        names = list(await self.from_sink("accepted"))[-1000:]
-        keys = [ObjectId(name) if ObjectId.is_valid(name) else name for name in names]
+
+        async def last_write():
+            oplog, newest = self.rig.client.local["oplog.rs"], [("$natural", -1)]
+            last = await oplog.find_one({"ns": self.db.inbound.full_name}, ["wall"], sort=newest)
+            return last["wall"].replace(tzinfo=datetime.UTC).timestamp()
 
         async def flagged():
-            nonlocal keys, end
-            unflagged = self.db.inbound.find({"_id": {"$in": keys}, DONE: None}, ["_id"])
-            keys = [each["_id"] for each in await unflagged.to_list(None)]
-            end = time.time()
-            return not keys
+            # Polling the orders would slow the subject down, so it waits for a lull.
+            lull = time.time() - await last_write() > 0.5
+            return lull and not await self.db.inbound.count_documents(PAID | {DONE: None})
 
-        end = None
-        await until(flagged, pause=0.05)
+        await until(flagged, pause=0.25)
         assert await self.from_sink() == {"accepted": count, "repeats": 0}
-        assert not await self.db.inbound.count_documents(PAID | {DONE: None})
-        return end
+        return await last_write()
 
     async def latencies(self, keys, rate):
         """Pays one order at a time at a steady rate. Returns the seconds to each one's request."""

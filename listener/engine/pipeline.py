@@ -32,7 +32,7 @@ BATCH = 500
 SETTLES = 2  # at once: the server works on one batch while the next is being sent
 SETTLE_GAP = 0.1
 LANE_BYTES = 24 * 2**20  # a lane loads no more while it holds this much
-SETTLE_BYTES = 64 * 2**20  # a flag rewrites its whole order, and a batch must end within a timeout
+SETTLE_BYTES = 24 * 2**20  # a flag rewrites its whole order, and a batch must end within a timeout
 TICK = 0.02
 KEPT_FOR_NEW = 32  # one part in so many, of the slots and of the window
 # New orders go first three times in four, so that no lane starves.
