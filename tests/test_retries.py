@@ -4,6 +4,7 @@ import datetime
 
 import pytest
 
+from listener.keys import Key
 from listener.local.processes import free_port
 from listener.store.ledger import now_ms
 from tests.support.shop import NO_RETRY, PAID
@@ -148,3 +149,18 @@ async def test_a_receipt_does_not_count_for_another_collection(shop, mail, start
     await shop.flagged(1)
     assert mail.sent == [1, 1]
     assert mail.repeats() == 0
+
+
+async def test_a_retry_fired_between_two_streams_while_its_key_is_busy_is_not_missed(shop, start):
+    listener = await start(NO_RETRY)
+    queue, key = listener.worker.pipeline.queue, Key.of("a")
+    queue.busy[key] = None
+    queue.sent.add(key)
+    await plant(shop, typed("a", fireRetry=True))
+    await until(lambda: queue.busy[key])
+    await listener.caught_up()
+    queue.busy[key] = None  # as if no stream had been open
+    listener.worker.feeds[1].scan_wanted.set()
+    await until(lambda: queue.busy[key], 10)
+    queue.done(key)
+    await shop.flagged("a")

@@ -44,6 +44,7 @@ class Feed:
         self._queue, self._events = queue, events
         self.scan_wanted = asyncio.Event()
         self.scans = 0
+        self._rushing = False
         self._advanced = time.monotonic()  # infinite while we keep the stream waiting
         self._scan_began = self._scan_cost = math.inf
 
@@ -53,9 +54,9 @@ class Feed:
     async def follow_stream(self) -> None:
         while True:
             if await self._events.persist(f"{self.name} stream", self._follow):
-                self._advanced = math.inf
+                self._advanced, self._rushing = math.inf, True
                 await self._scan_through_rush()
-                self._advanced = time.monotonic()
+                self._advanced, self._rushing = time.monotonic(), False
 
     async def _follow(self) -> bool:
         """Returns when the stream is to start again from the present: True if after a rush."""
@@ -132,6 +133,9 @@ class Feed:
     async def _scan_once(self) -> None:
         self._scan_began = began = time.monotonic()
         since, waited = time.time(), 0.0
+        # A key that is being sent is nearly always found only because its outcome is not stored
+        # yet. But a retry can have been fired again since, so the scan behind a stream keeps it.
+        ignored = self._queue.sent if self._rushing or self._stream_lane is Lane.NEW else ()
         async with aclosing(self._scan()) as scan:
             async for keys in scan:
                 self._events.recovered(f"{self.name} scan")
@@ -139,8 +143,7 @@ class Feed:
                 await self._queue.room(self._scan_lane)
                 waited += time.monotonic()
                 for key in keys:
-                    # The scan saw it owed only because its outcome is not stored yet.
-                    if key not in self._queue.sent:
+                    if key not in ignored:
                         self._queue.add(self._scan_lane, key, since)
         self._scan_began, self._scan_cost = math.inf, time.monotonic() - began - waited
         self.scans += 1
