@@ -8,6 +8,7 @@ from aiohttp import web
 from bson import ObjectId
 from standardwebhooks import Webhook
 
+from listener.engine.queue import Lane
 from listener.store.mongo import Mongo
 from listener.store.server import scan_is_indexed
 from listener.store.trigger import TriggerStore
@@ -63,7 +64,8 @@ async def test_the_stream_sees_every_way_to_come_to_match_a_nested_when(shop, ma
         "parent": ({"payment": None}, {"$set": {"payment": {"status": "paid"}}}),
         "push": ({"tags": ["x"]}, {"$push": {"tags": "web"}}),
         "unset": ({"refund": 1}, {"$unset": {"refund": ""}}),
-        "flag": ({"mails": {"confirmed": True}}, {"$set": {"mails": {}}}),
+        "flags": ({"mails": {"confirmed": True}}, {"$set": {"mails": {}}}),
+        "flag": ({"mails": {"confirmed": True}}, {"$unset": {"mails.confirmed": ""}}),
     }
     await shop.orders.insert_many([{"_id": k} | good | lack for k, (lack, _) in ways.items()])
     await listener.quiet()
@@ -72,6 +74,14 @@ async def test_the_stream_sees_every_way_to_come_to_match_a_nested_when(shop, ma
         await shop.orders.update_one({"_id": name}, change)
     await shop.flagged(*ways, done="mails.confirmed")
     assert sorted(mail.sent) == sorted(ways)
+
+
+async def test_another_triggers_flag_is_no_reason_to_load_an_order(shop, start):
+    await shop.place("a", mails={"delivery": True})
+    listener = await start('done = "mails.confirmed"')
+    await shop.orders.update_one({"_id": "a"}, {"$set": {"mails.shipping": True}})
+    await listener.caught_up()
+    assert listener.worker.pipeline.queue.added[Lane.NEW] == 1  # the one by `caught_up`
 
 
 async def test_when_takes_dates_and_object_ids(shop, mail, start):

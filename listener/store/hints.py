@@ -4,6 +4,7 @@ import re
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from bson import Timestamp
@@ -176,9 +177,12 @@ def _relevant_changes(trigger: Trigger) -> Document:
                 {_REMOVED: {"$in": [*fields, done]}},
             ]
         }
-    roots = sorted({path.partition(".")[0] for path in [done, *(path for path, _ in tests)]})
+    roots = sorted({path.partition(".")[0] for path, _ in tests})
     any_field = any(root.startswith("$") for root in roots)
-    pattern = "" if any_field else rf"^({'|'.join(map(re.escape, roots))})(\.|$)"
+    # Of `mails.shipping`, that and `mails`, but not another trigger's `mails.delivery`.
+    flag = [rf"{re.escape(path)}$" for path in accumulate(done.split("."), "{}.{}".format)]
+    fields = [rf"{re.escape(root)}(\.|$)" for root in roots]
+    pattern = "" if any_field else f"^({'|'.join(flag + fields)})"
     updates = {
         "$filter": {
             "input": {"$objectToArray": f"${_UPDATED}"},
