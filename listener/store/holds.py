@@ -1,5 +1,7 @@
 """Parks the orders that were owed before the listener came, so that they are not mailed."""
 
+import asyncio
+import math
 from collections.abc import Callable
 
 from bson import ObjectId, Timestamp
@@ -8,7 +10,7 @@ from listener.errors import SnapshotGone, Unavailable
 from listener.store.hints import Hints
 from listener.store.layout import ALLOW_RETRYS, HELD, MARKER, Layout
 from listener.store.ledger import Ledger, now_ms, retry_document
-from listener.store.mongo import Document
+from listener.store.mongo import Document, explained, patiently
 from listener.store.server import require_own_retries
 
 Progress = Callable[[int], object]
@@ -21,18 +23,20 @@ class Holds:
         self._hints, self._ledger = hints, ledger
 
     async def start(self, progress: Progress) -> int:
-        """Brings the marker up to date with the settings. Returns how many orders this held."""
+        """Brings the marker up to date with the settings. Returns 0 if it was so already, or
+        else how many orders are held, counting those of an attempt that was cut off."""
         documents = await self._layout.control_documents()
         if self._layout.read_controls(documents).started:
             return 0
         self._hints.indexed = False  # the index may have gone with the marker
         marker = documents.get(MARKER)
-        if marker is None:
-            await require_own_retries(self._layout)
-            await self._ledger.insert_new(self._layout.retries, [{"_id": ALLOW_RETRYS}])
         # After a crash halfway, orders paid since the first try still count as new.
         resumed = marker is not None and marker.get("subject") == self._layout.subject
-        at = marker.get("at") if marker and resumed else None
+        at = marker.get("at") if marker and resumed else self._mongo.time
+        if marker is None:
+            await self._let_a_wipe_end()
+            await require_own_retries(self._layout)
+            await self._ledger.insert_new(self._layout.retries, [{"_id": ALLOW_RETRYS}])
         run, held = ObjectId(), 0
 
         def count(more: int) -> None:
@@ -50,6 +54,8 @@ class Holds:
                 break
             except SnapshotGone:
                 at = None
+        with explained(), patiently():
+            held = await self._layout.retries.count_documents(HELD)
         if not await self._mark({"run": run}, {"complete": True}):
             raise Unavailable("The retry collection was emptied during the hold. Starting again.")
         return held
@@ -72,6 +78,16 @@ class Holds:
             # A wipe that is still under way deletes documents that this pass found and skipped.
             if not (at and added and skipped):
                 return held
+            await self._let_a_wipe_end()
+
+    async def _let_a_wipe_end(self) -> None:
+        """A deleteMany also deletes what is written while it runs, so it and a hold could keep
+        each other going for ever."""
+        before = math.inf
+        with explained():
+            while 0 < (size := await self._layout.retries.estimated_document_count()) < before:
+                before = size
+                await asyncio.sleep(1)
 
     async def _mark(self, query: Document, fields: Document, *, upsert: bool = False) -> bool:
         async with self._mongo.session() as session:

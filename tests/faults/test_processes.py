@@ -67,7 +67,8 @@ async def test_kill_9_during_the_first_start_hold(drill, shop, mail, server):
         assert await shop.retry("listener_start", complete=False)
         if goal == 1000:
             drill.pay()
-    await drill.listener()
+    listener = await drill.listener()
+    assert (await listener.logged("HELD"))["count"] == len(old)
     await drill.flowing()
     await drill.judge("kill -9 twice in the first-start hold", parked=old, also="20,000 held")
     assert not set(mail.sent) & set(old)

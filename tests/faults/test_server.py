@@ -1,5 +1,6 @@
 """One server that goes away, goes silent, or loses things."""
 
+import asyncio
 import signal
 
 import pytest
@@ -90,13 +91,27 @@ async def test_the_orders_go_away(drill, shop, mail, how):
     await drill.judge(f"Orders collection {how}")
 
 
-@pytest.mark.parametrize("how", ["dropped", "wiped"])
+async def wipe_slowly(collection):
+    """As a deleteMany does on a large collection: oldest first, until it finds no more."""
+    async with asyncio.timeout(60):
+        while True:
+            some = [each["_id"] async for each in collection.find().limit(50)]
+            await collection.delete_many({"_id": {"$in": some}})
+            if len(some) < 50:
+                return
+            await asyncio.sleep(0.1)
+
+
+@pytest.mark.parametrize("how", ["dropped", "wiped", "wiped slowly"])
 async def test_the_retry_collection_goes_away(drill, shop, mail, how):
     """What is owed at that moment can no longer be told from the old orders, so it is held."""
     old = numbered(2000, "old")
     await shop.paid(*old)
     listener = await drill.begin()
-    await (shop.retries.drop() if how == "dropped" else shop.retries.delete_many({}))
+    if how == "wiped slowly":
+        await wipe_slowly(shop.retries)
+    else:
+        await (shop.retries.drop() if how == "dropped" else shop.retries.delete_many({}))
     await listener.logged("HELD", 2)
     await drill.flowing()
     held = await shop.retries.distinct("_id", {"parked": "held"})
