@@ -148,7 +148,8 @@ async def paced(rig, subject, count, rate):
 
 async def latency(rig):
     async def measure(subject):
-        return 1000 * statistics.median(await paced(rig, subject, rig.orders // 100, 7))
+        latencies, _ = await paced(rig, subject, rig.orders // 100, 7)
+        return 1000 * statistics.median(latencies)
 
     times = await in_turns(rig, [OURS, ONE], measure)
     figures = "; ".join(f"{subject} {ms:.1f} ms" for subject, ms in times.items())
@@ -169,14 +170,16 @@ async def steady(rig):
     )
     rate = 1.5 * max((await in_turns(rig, rig.peers, measure)).values())
 
-    async def p99(subject):
-        latencies = await paced(rig, subject, rig.orders, rate)
-        return 1000 * latencies[int(len(latencies) * 0.99)]
+    runs = [await paced(rig, OURS, rig.orders, rate) for _ in range(rig.runs)]
+    requests, writes = zip(*runs, strict=True)
 
-    times = await in_turns(rig, [OURS], p99)
+    def percentile(runs, share):
+        return f"{1000 * statistics.median(run[int(len(run) * share)] for run in runs):,.0f} ms"
+
     row(
         f"p99 at a steady {rate:,.0f}/s, 1.5x the fastest peer's maximum",
-        f"**{times[OURS]:.0f} ms**",
+        f"**{percentile(requests, 0.99)}**; median {percentile(requests, 0.5)}; "
+        f"p99 of the payment's own write {percentile(writes, 0.99)}",
     )
 
 

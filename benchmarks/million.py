@@ -33,7 +33,7 @@ async def behind_a_backlog(trial, size):
         return (await trial.from_sink())["accepted"] > size // 1000
 
     await until(sending)
-    latencies = await trial.latencies(keys, 3)
+    latencies, _ = await trial.latencies(keys, 3)
     sink = await trial.from_sink()
     assert sink["repeats"] == 0
     row(

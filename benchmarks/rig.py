@@ -180,12 +180,14 @@ class Trial:
         return await last_write()
 
     async def latencies(self, keys, rate):
-        """Pays one order at a time at a steady rate. Returns the seconds to each one's request."""
-        asked, began = {}, time.time()
+        """Pays one order at a time at a steady rate. Returns the seconds to each one's request,
+        and the seconds that each payment's own write took, both sorted."""
+        asked, written, began = {}, {}, time.time()
 
         async def pay(due):
             asked.update(dict.fromkeys(due, time.time()))
             await self.update(due, PAID)
+            written.update(dict.fromkeys(due, time.time()))
 
         async with asyncio.TaskGroup() as tasks:
             # Past 50 a second they go in small groups, or the payer would use up the machine.
@@ -201,4 +203,4 @@ class Trial:
 
         times = {}
         await until(arrived, pause=0.5)
-        return sorted(times[key] - asked[key] for key in keys)
+        return [sorted(ends[key] - asked[key] for key in keys) for ends in (times, written)]
