@@ -127,7 +127,7 @@ async def settings(rig):
     }
     rates = await in_turns(rig, kinds, lambda kind: drain(rig, OURS, keys, **kinds[kind]))
     plain, slow, templated = rates.values()
-    share = f"**{slow / min(2500, plain):.0%}** of the lower of 2,500/s and {plain:,.0f}/s"
+    share = f"**{slow / min(2500, plain):.1%}** of the lower of 2,500/s and {plain:,.0f}/s"
     row("A service that takes 200 ms, concurrency 500", f"{share}: {slow:,.0f}/s")
     row(
         "Templates and signing",
